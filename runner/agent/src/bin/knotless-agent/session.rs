@@ -1,0 +1,102 @@
+//! Carrying out the runner's commands.
+
+use std::io::{self, Read};
+use std::path::Path;
+
+use knotless_agent::protocol::{Command, Ending, Event, Inbound, Outbound, Setup};
+use knotless_agent::wire;
+
+use crate::archive::{self, Download};
+use crate::cache::Cache;
+use crate::link::Link;
+use crate::processes::Children;
+use crate::steps::Steps;
+use crate::workspace::Workspace;
+use crate::{artifacts, checkout, http};
+
+pub fn serve(link: &Link, children: Children, dir: &Path, work: &Path) -> io::Result<()> {
+    let mut steps = Steps::new(link, children);
+    let result = converse(link, &mut steps, dir, work);
+    match result.and(steps.end_leftovers()) {
+        Ok(()) => link.send(&Event::Bye),
+        Err(error) => {
+            link.send(&Event::Fault(error.to_string()));
+            // Our exit would end the container, and the runner might hear of that before it hears the cause.
+            while !matches!(link.receive()?, Command::Exit) {}
+            link.send(&Event::Bye);
+        }
+    }
+    link.linger();
+    Ok(())
+}
+
+fn converse(link: &Link, steps: &mut Steps, dir: &Path, work: &Path) -> io::Result<()> {
+    let mut session = match link.receive()? {
+        Command::Prepare(setup) => Session::new(link, dir, work, setup)?,
+        Command::Exit => return Ok(()),
+        _ => return Err(wire::invalid("a command before the set-up")),
+    };
+    let mut halted = false;
+    loop {
+        match link.receive()? {
+            Command::Unpack(what) => {
+                let mut download = Download::new(link);
+                let result = session.unpack(what, &mut download);
+                download.skip_rest()?;
+                link.send(&Event::Unpacked(result.map_err(|error| error.to_string())));
+            }
+            Command::Run(step) if step.always || !(halted || link.is_cancelled()) => {
+                halted |= steps.run(&step, &session.workspace)? != Ending::Code(0);
+            }
+            Command::Run(_) => {}
+            Command::Cancel => link.send(&Event::Halted),
+            Command::Pack { what, limit } => {
+                // A process that still writes would leave half a file in the archive.
+                steps.end_leftovers()?;
+                let packed = archive::upload(link, limit, |archive| match what {
+                    Outbound::Cache => session.cache.pack(archive),
+                    Outbound::Artifacts => artifacts::pack(archive, &session.workspace, &session.artifacts, link),
+                });
+                link.send(&Event::Packed(packed));
+            }
+            Command::Exit => return Ok(()),
+            Command::Prepare(_) | Command::Chunk(_) | Command::End => {
+                return Err(wire::invalid("a command out of turn"));
+            }
+        }
+    }
+}
+
+struct Session<'a> {
+    link: &'a Link,
+    workspace: Workspace,
+    cache: Cache,
+    artifacts: Vec<String>,
+}
+
+impl<'a> Session<'a> {
+    fn new(link: &'a Link, dir: &Path, work: &Path, setup: Setup) -> io::Result<Self> {
+        let mut workspace = Workspace::new(dir, work, setup.env)?;
+        if let Some(token) = setup.artifacts_token {
+            let url = http::serve(dir.to_owned(), &token)?;
+            workspace.env.push(("KNOTLESS_ARTIFACTS_URL".to_owned(), url.into()));
+            workspace.env.push(("KNOTLESS_ARTIFACTS_TOKEN".to_owned(), token.into()));
+        }
+        let cache = Cache::new(&workspace, &setup.cache);
+        Ok(Self { link, workspace, cache, artifacts: setup.artifacts })
+    }
+
+    fn unpack(&mut self, what: Inbound, download: &mut impl Read) -> io::Result<()> {
+        match what {
+            Inbound::Cache => self.cache.restore(download),
+            Inbound::Checkout => {
+                let listing = checkout::unpack(download, &self.workspace.checkout)?;
+                for note in self.cache.settle(&listing) {
+                    self.link.send(&Event::Note(note));
+                }
+                Ok(())
+            }
+            Inbound::Artifacts { workflow } => artifacts::receive(download, &self.workspace.dir, &workflow),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! What the two sides say to each other. The agent carries out commands one at a time, in order.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// Changes with any change to this file or to the frames. It matters for an agent given by `--agent`.
+pub const VERSION: u32 = 1;
+
+/// From the runner to the agent. Not `Debug`: a step holds secrets.
+#[derive(Serialize, Deserialize)]
+pub enum Command {
+    Prepare(Setup),
+    /// Followed by the archive's chunks and an [`Command::End`]; answered by [`Event::Unpacked`].
+    Unpack(Inbound),
+    Chunk(#[serde(with = "serde_bytes")] Vec<u8>),
+    End,
+    /// May be sent ahead. Once a step has not passed, later ones are dropped without an answer.
+    Run(Step),
+    /// Ends the running step at once, and is answered in its turn by [`Event::Halted`].
+    Cancel,
+    /// Answered by chunks and an [`Event::Packed`]. The agent gives up past `limit` bytes.
+    Pack {
+        what: Outbound,
+        limit: u64,
+    },
+    /// Answered by [`Event::Bye`] once no process of the run is left.
+    Exit,
+}
+
+/// From the agent to the runner, which must not trust it.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub enum Event {
+    /// A line for the log.
+    Note(String),
+    Unpacked(Result<(), String>),
+    Started(u32),
+    Output(#[serde(with = "serde_bytes")] Vec<u8>),
+    Exited(Exit),
+    Halted,
+    Chunk(#[serde(with = "serde_bytes")] Vec<u8>),
+    Packed(Packed),
+    /// The agent cannot go on, through no fault of a step's.
+    Fault(String),
+    Bye,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Setup {
+    pub env: Vec<(String, String)>,
+    pub cache: Vec<String>,
+    pub artifacts: Vec<String>,
+    /// When set, earlier workflows' artifacts are served on loopback to whoever shows this token.
+    pub artifacts_token: Option<String>,
+}
+
+/// Each is a tar archive compressed with zstd. A cache comes before the checkout, so that tracked files win.
+#[derive(Serialize, Deserialize)]
+pub enum Inbound {
+    Cache,
+    /// The first entry is the output of `git ls-tree -r -t -z`; the others are the working tree and its `.git`.
+    Checkout,
+    Artifacts {
+        workflow: String,
+    },
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Outbound {
+    Cache,
+    Artifacts,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub enum Packed {
+    Whole,
+    /// No artifacts, or a cache that has not changed.
+    Nothing,
+    TooLarge,
+    Failed(String),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Step {
+    pub index: u32,
+    pub script: String,
+    pub timeout: Duration,
+    pub secrets: Vec<(String, Vec<u8>)>,
+    /// Runs even after a failure or a cancel, and is not cancelled itself.
+    pub always: bool,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Exit {
+    pub index: u32,
+    pub ending: Ending,
+    pub took: Duration,
+    /// The kernel killed a process of the sandbox for memory while the step ran.
+    pub out_of_memory: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Ending {
+    Code(i32),
+    Signal(i32),
+    TimedOut,
+    Cancelled,
+}
