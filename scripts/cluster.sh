@@ -116,6 +116,7 @@ up() { # [NODES]
     # Not -p: /var/tmp is everyone's, and the folder must be one that we made.
     mkdir -m 711 "$LAB"
     mkdir -m 700 "$LAB"/{log,pid,pki,images}
+    ln -s "$K8S/bin/kubectl" "$LAB/kubectl"
     ip link add "$BRIDGE" type bridge
     ip addr add "$NET.1/24" dev "$BRIDGE"
     ip link set "$BRIDGE" up
