@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
-use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig, KubeconfigError};
 use secrecy::ExposeSecret;
 use sha2::{Digest, Sha256};
 
@@ -27,6 +27,8 @@ const MAX_BYTES: u64 = 16 << 20;
 #[derive(Clone)]
 pub struct Loaded {
     pub config: kube::Config,
+    /// The context's cluster, as the file wrote it.
+    pub cluster: Cluster,
     /// Only if the context names one.
     pub namespace: Option<String>,
     /// The token's `exp` or the client certificate's end. An opaque token or a plugin tells neither.
@@ -39,6 +41,16 @@ pub struct Loaded {
 /// Merges `files` as kubectl does: the first to set a thing wins, and a missing one is passed over unless all are.
 pub async fn load(files: &[PathBuf], context: Option<&str>) -> Result<Loaded, LoadError> {
     let (merged, read) = merge(files)?;
+    choose(merged, read, context).await
+}
+
+/// As [`load`], for a kubeconfig that is not in a file. Errors call it `name`.
+pub async fn parse(text: &str, name: &str, context: Option<&str>) -> Result<Loaded, LoadError> {
+    let parsed = Kubeconfig::from_yaml(text.trim_start_matches('\u{feff}'));
+    choose(parsed.map_err(|error| unreadable(Path::new(name), error))?, vec![name.into()], context).await
+}
+
+async fn choose(merged: Kubeconfig, read: Vec<PathBuf>, context: Option<&str>) -> Result<Loaded, LoadError> {
     let known = || merged.contexts.iter().map(|named| named.name.clone()).collect();
     let wanted = context.or(merged.current_context.as_deref()).filter(|name| !name.is_empty());
     let found = merged.contexts.iter().find(|named| Some(named.name.as_str()) == wanted);
@@ -53,6 +65,8 @@ pub async fn load(files: &[PathBuf], context: Option<&str>) -> Result<Loaded, Lo
         return Err(unusable(format!("the context {name:?} names the user {user:?}, which is not defined")));
     }
 
+    let cluster = merged.clusters.iter().find(|named| named.name == chosen.cluster);
+    let cluster = cluster.and_then(|named| named.cluster.clone()).unwrap_or_default();
     let options = KubeConfigOptions { context: Some(name), ..KubeConfigOptions::default() };
     let mut config =
         kube::Config::from_custom_kubeconfig(merged, &options).await.map_err(|error| unusable(error::cause(&error)))?;
@@ -63,7 +77,7 @@ pub async fn load(files: &[PathBuf], context: Option<&str>) -> Result<Loaded, Lo
 
     let (issued, expires) = life::of(&config.auth_info);
     let namespace = chosen.namespace.filter(|namespace| !namespace.is_empty());
-    Ok(Loaded { fingerprint: fingerprint(&config), config, namespace, expires, issued })
+    Ok(Loaded { fingerprint: fingerprint(&config), config, cluster, namespace, expires, issued })
 }
 
 fn merge(files: &[PathBuf]) -> Result<(Kubeconfig, Vec<PathBuf>), LoadError> {
@@ -87,14 +101,18 @@ fn merge(files: &[PathBuf]) -> Result<(Kubeconfig, Vec<PathBuf>), LoadError> {
 
 fn read_one(path: &Path) -> Result<Kubeconfig, LoadError> {
     check_size(path).map_err(|cause| LoadError::File { path: path.to_owned(), cause })?;
-    Kubeconfig::read_from(path).map_err(|error| match error {
+    Kubeconfig::read_from(path).map_err(|error| unreadable(path, error))
+}
+
+fn unreadable(path: &Path, error: KubeconfigError) -> LoadError {
+    match error {
         KubeconfigError::ReadConfig(cause, _) => LoadError::File { path: path.to_owned(), cause },
         // The parser's own message quotes the source.
         KubeconfigError::Parse(error) => {
             LoadError::Syntax { path: path.to_owned(), line: error.location().map(|location| location.line()) }
         }
         other => LoadError::Unusable { files: vec![path.to_owned()], cause: error::cause(&other) },
-    })
+    }
 }
 
 fn check_size(path: &Path) -> io::Result<()> {
