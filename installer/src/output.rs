@@ -1,0 +1,58 @@
+//! All that is printed goes through here, so that no credential in a URL and no terminal escape gets out.
+
+use std::io::Write;
+
+// Write errors are dropped: a closed pipe must not stop an installation halfway.
+pub fn say(text: impl AsRef<str>) {
+    let _ = writeln!(std::io::stdout(), "{}", printable(text.as_ref()));
+}
+
+pub fn complain(text: impl AsRef<str>) {
+    let _ = writeln!(std::io::stderr(), "{}", printable(text.as_ref()));
+}
+
+pub fn list(heading: &str, items: &[String]) {
+    if !items.is_empty() {
+        say(format!("\n{heading}"));
+        items.iter().for_each(|item| say(format!("- {}", item.replace('\n', "\n    "))));
+    }
+}
+
+fn printable(text: &str) -> String {
+    let plain = text.replace(|c: char| c.is_control() && c != '\n', " ");
+    plain.split_inclusive(char::is_whitespace).map(without_credential).collect()
+}
+
+fn without_credential(word: &str) -> String {
+    // The last `@`, since a careless password may hold `@` or `/`.
+    let parts = word.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?)));
+    match parts {
+        Some((scheme, (user, rest))) if user.contains(':') || !scheme.ends_with("ssh") => {
+            format!("{scheme}://***@{rest}")
+        }
+        _ => word.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::printable;
+
+    #[test]
+    fn a_password_or_token_in_a_url_is_hidden() {
+        assert_eq!(
+            printable("cannot reach https://ada:p@ss/word@example.org/a or 'https://token@example.org/b'"),
+            "cannot reach https://***@example.org/a or 'https://***@example.org/b'"
+        );
+    }
+
+    #[test]
+    fn an_ssh_user_name_is_shown() {
+        assert_eq!(printable("ssh://git@example.org/a.git"), "ssh://git@example.org/a.git");
+    }
+
+    #[test]
+    fn a_terminal_escape_is_defused() {
+        assert_eq!(printable("a\x1b[2Jb\nc"), "a [2Jb\nc");
+    }
+}
