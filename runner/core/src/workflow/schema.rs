@@ -1,0 +1,58 @@
+//! The JSON Schema with which editors complete and check workflow files.
+
+use serde_json::{Map, Value, json};
+
+use super::keys::{self, Key, Shape};
+use super::{MAX_ITEMS, MAX_STEPS};
+
+/// The text of `docs/reference/workflow.schema.json`.
+pub fn json_schema() -> String {
+    let mut schema = object(keys::WORKFLOW);
+    schema["$schema"] = json!("http://json-schema.org/draft-07/schema#");
+    schema["title"] = json!("knotless workflow");
+    schema["required"] = json!(["on"]);
+    // Another crate in the build may turn on serde_json's `preserve_order`.
+    schema.sort_all_objects();
+    format!("{schema:#}\n")
+}
+
+fn object(keys: &[Key]) -> Value {
+    let property = |key: &Key| {
+        let mut schema = shape(key.shape);
+        schema["description"] = json!(key.about);
+        (key.name.to_owned(), schema)
+    };
+    json!({ "type": "object", "additionalProperties": false, "properties": keys.iter().map(property).collect::<Map<_, _>>() })
+}
+
+fn shape(shape: Shape) -> Value {
+    let text = json!({ "type": ["string", "number", "boolean"] });
+    match shape {
+        Shape::Text => text,
+        Shape::Texts => json!({ "type": ["array", "string", "number", "null"], "items": text, "maxItems": MAX_ITEMS }),
+        Shape::Variables => {
+            let name = "^[A-Za-z_][A-Za-z0-9_]*$";
+            json!({ "type": ["array", "string", "null"], "pattern": name, "items": { "type": "string", "pattern": name } })
+        }
+        Shape::Scalars => {
+            json!({ "type": ["object", "null"], "additionalProperties": { "type": ["string", "number", "boolean", "null"] } })
+        }
+        Shape::Word(words) => json!({ "enum": words }),
+        Shape::Flag => json!({ "type": "boolean" }),
+        Shape::Timeout => json!({ "type": ["number", "string"], "exclusiveMinimum": 0 }),
+        Shape::Keys(keys) => {
+            let mut schema = object(keys);
+            schema["type"] = json!(["object", "null"]);
+            schema
+        }
+        Shape::Triggers => {
+            let event = json!({ "enum": keys::ON.iter().map(|key| key.name).collect::<Vec<_>>() });
+            json!({ "anyOf": [object(keys::ON), event, { "type": "array", "items": event }] })
+        }
+        Shape::Steps => {
+            let mut step = object(keys::STEP);
+            step["oneOf"] = json!([{ "required": ["run"] }, { "required": ["uses"] }]);
+            json!({ "type": "array", "items": step, "maxItems": MAX_STEPS })
+        }
+    }
+}
