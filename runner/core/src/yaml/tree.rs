@@ -196,6 +196,11 @@ fn syntax_flaw(error: &ScanError, text: &str) -> Flaw {
     if let Some((line, _)) = numbered().find(|(_, text)| text.starts_with("<<<<<<< ")) {
         return Flaw::new(line, "this line is the marker of a merge conflict; resolve the conflict");
     }
+    // The parser may notice only on the next line.
+    let mut near = numbered().take(line).skip(line.saturating_sub(2));
+    if let Some((line, cause)) = near.find_map(|(line, text)| Some((line, paste_damage(text)?))) {
+        return Flaw::new(line, cause);
+    }
     let hint = match error.kind() {
         ErrorKind::RecursionLimitExceeded => return too_deep(line),
         _ if text.lines().nth(line - 1).is_some_and(|text| text.starts_with('\t')) => "; indent with spaces, not tabs",
@@ -210,4 +215,16 @@ fn syntax_flaw(error: &ScanError, text: &str) -> Flaw {
         _ => "",
     };
     Flaw::new(line, format!("invalid YAML: {}{hint}", error.info()))
+}
+
+/// What copying from a web page or a chat leaves in a line.
+fn paste_damage(line: &str) -> Option<&'static str> {
+    let start = line.trim_start_matches([' ', '-']);
+    if line.starts_with("```") {
+        Some("this line is a Markdown code fence; remove it")
+    } else if start.starts_with('\u{a0}') || start.split_once(':').is_some_and(|(_, rest)| rest.starts_with('\u{a0}')) {
+        Some("this line holds a no-break space (U+00A0); type a plain space in its place")
+    } else {
+        None
+    }
 }
