@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use tokio::runtime::Runtime;
 use tokio::sync::broadcast;
-use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
@@ -135,7 +135,7 @@ fn identity() -> (Vec<u8>, TlsAcceptor) {
     let certificate = sh.read_binary_file("certificate").unwrap();
     let key = PrivateKeyDer::from_pem_file(folder.path().join("key")).unwrap();
     let chain = vec![CertificateDer::from_pem_slice(&certificate).unwrap()];
-    let builder = ServerConfig::builder_with_provider(ring::default_provider().into());
+    let builder = ServerConfig::builder_with_provider(provider());
     let config = builder
         .with_safe_default_protocol_versions()
         .unwrap()
@@ -148,7 +148,15 @@ fn identity() -> (Vec<u8>, TlsAcceptor) {
 fn trusting(authority: &[u8]) -> TlsConnector {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_slice_iter(authority).flatten());
-    let builder = ClientConfig::builder_with_provider(ring::default_provider().into());
+    let builder = ClientConfig::builder_with_provider(provider());
     Arc::new(builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth())
         .into()
+}
+
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum algorithms, but it is the one provider that the workspace builds"
+)]
+fn provider() -> Arc<CryptoProvider> {
+    ring::default_provider().into()
 }
