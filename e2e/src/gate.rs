@@ -38,9 +38,14 @@ impl World {
     /// Waits until a step stands at a gate, and lets every such step go on.
     #[track_caller]
     pub fn open_gate(&self) {
+        wait_until("a step to reach a gate", || self.open_gates());
+    }
+
+    /// Lets every step that stands at a gate go on, and tells whether there was one.
+    pub fn open_gates(&self) -> bool {
         // It speaks first, because the sandbox may be gone the moment that its step is let go.
         let script = format!("cd {} && set -- * && test -e $1 && echo open && rm $*", folder(self.root()).display());
-        wait_until("a step to reach a gate", || self.in_sandboxes(&script).contains("open"));
+        self.in_sandboxes(&script).contains("open")
     }
 
     /// Runs `script` in each live sandbox, and gives all that it printed. Its failure is not the test's.

@@ -52,7 +52,7 @@ impl Lab {
 
     /// The node that all tests share, for a world that is alone. Dropping it puts it back in order.
     pub fn shared_node(&'static self) -> Node {
-        Node { lab: self, number: 1, label: String::new(), lock: None }
+        Node { lab: self, number: 1, label: "kubernetes.io/hostname=node1".into(), lock: None }
     }
 
     /// For a world that is alone.

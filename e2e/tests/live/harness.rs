@@ -65,3 +65,26 @@ fn a_container_counts_as_a_leftover() {
 
     wait_until("the container to go", || world.leftovers().is_empty());
 }
+
+#[test]
+fn the_proxy_adds_its_round_trip() {
+    let world = World::on_kubernetes();
+    let round_trip = std::time::Duration::from_millis(400);
+    let proxy = Proxy::start(&e2e::Kubeconfig::read(&world.kubeconfig()), "", round_trip);
+    let start = std::time::Instant::now();
+
+    assert!(proxy.kubeconfig.is_accepted());
+
+    // One each for TCP, TLS and the request.
+    assert!(start.elapsed() >= 3 * round_trip);
+}
+
+#[test]
+fn a_token_signed_for_the_past_is_refused() {
+    let Some(lab) = e2e::lab() else { return };
+    let world = World::on_kubernetes();
+    let scoped = e2e::Kubeconfig::read(&world.kubeconfig());
+
+    assert!(lab.with_token_life(&scoped, -600, 60).is_accepted());
+    assert!(!lab.with_token_life(&scoped, -600, -90).is_accepted());
+}

@@ -1,0 +1,103 @@
+//! The stream to the agent: through a path prefix, through kubectl, and through a proxy that breaks it.
+
+use e2e::{Fault, GATE, PASSES, Text, World, cluster, one_step, wait_until};
+
+use crate::support::{ends, held, passes, pushed};
+
+/// Counts up to 50, waits at a gate, counts on to 100 while the stream is broken, and fails.
+pub fn counting() -> String {
+    let second_half = "for n in $(seq 51 100); do echo $n; sleep 0.02; done";
+    one_step(&format!("echo started >>/tmp/starts; seq 50\n{GATE}\n{second_half}\ncat /tmp/starts; exit 7"))
+}
+
+#[track_caller]
+pub fn assert_counted_once(log: &Text) {
+    let expected: Vec<_> = (1..=100).map(|n| n.to_string()).chain(["started".into()]).collect();
+    assert_eq!(log.step_lines(), expected);
+}
+
+fn survives(fault: Fault, flags: &[&str]) {
+    let world = World::on_kubernetes();
+    let proxy = world.behind_proxy();
+    let (mut runner, commit) = pushed(&world, &counting(), flags);
+    world.wait_at_gate();
+
+    proxy.inflict(fault);
+    world.open_gate();
+
+    ends(&world, &mut runner, &commit, "failure", &["code 7"]);
+    assert_counted_once(&world.log(&commit, "ci"));
+    assert!(proxy.count(&["/exec"]) >= 2, "it never attached again");
+}
+
+fn kubectl() -> [&'static str; 2] {
+    ["--kubectl", cluster().kubectl.to_str().unwrap()]
+}
+
+#[test]
+fn an_api_url_with_a_path_prefix_works() {
+    let world = World::on_kubernetes();
+    let proxy = world.behind_proxy();
+
+    passes(&world, PASSES, &[]);
+
+    assert_eq!(proxy.count(&[" /clusters/root:acme:ci/api"]), proxy.requests().len());
+    assert!(proxy.count(&["/exec"]) >= 1);
+}
+
+#[test]
+fn kubectl_carries_the_stream_through_a_proxy_that_passes_no_websocket() {
+    let world = World::on_kubernetes();
+    let proxy = world.behind_proxy();
+    proxy.refuse_websockets();
+
+    assert_eq!(passes(&world, PASSES, &kubectl()).step_lines(), ["hello"]);
+}
+
+#[test]
+fn without_kubectl_such_a_proxy_gives_an_error_that_names_the_flag() {
+    let world = World::on_kubernetes();
+    let proxy = world.behind_proxy();
+    proxy.refuse_websockets();
+
+    let (mut runner, commit) = pushed(&world, PASSES, &["--start-timeout", "30s"]);
+
+    ends(&world, &mut runner, &commit, "error", &["--kubectl"]);
+}
+
+#[test]
+fn a_cut_stream_loses_and_repeats_no_line() {
+    survives(Fault::Cut, &[]);
+}
+
+#[test]
+fn a_stalled_stream_loses_and_repeats_no_line() {
+    survives(Fault::Stall, &[]);
+}
+
+#[test]
+fn a_stream_that_falsely_reports_success_still_gives_the_true_result() {
+    survives(Fault::FalseSuccess, &[]);
+}
+
+#[test]
+fn a_kubectl_that_falsely_exits_zero_still_gives_the_true_result() {
+    survives(Fault::FalseSuccess, &kubectl());
+}
+
+#[test]
+fn cleanup_that_cannot_be_done_now_is_done_later() {
+    let world = World::on_kubernetes();
+    let proxy = world.behind_proxy();
+    let (_runner, commit) = held(&world, &[]);
+    proxy.refuse("/");
+    world.open_gate();
+    world.result(&commit, "ci").passed();
+    wait_until("an attempt at cleanup", || proxy.count(&["DELETE"]) > 0);
+
+    proxy.stop_refusing();
+    let refused = proxy.count(&["DELETE", "/jobs"]);
+
+    wait_until("the runner to delete the Job", || proxy.count(&["DELETE", "/jobs"]) > refused);
+    world.assert_nothing_left();
+}
