@@ -10,11 +10,11 @@ use kube::config::Kubeconfig;
 const SHORT_LIFE: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 /// The file's content, if it will still work as a copy, and for long enough.
-pub fn accept(path: &Path, renewed_by_command: bool) -> Result<Vec<u8>> {
+pub fn accept(path: &Path, context: Option<&str>, renewed_by_command: bool) -> Result<Vec<u8>> {
     let flag = format!("--admin-kubeconfig {}", path.display());
     let metadata = path.metadata().with_context(|| format!("cannot read {flag}"))?;
     ensure!(metadata.is_file(), "{flag} is not a regular file");
-    if let Some(end) = early_end(path)?.filter(|_| !renewed_by_command) {
+    if let Some(end) = early_end(path, context)?.filter(|_| !renewed_by_command) {
         bail!(
             "the credential in {flag} {end}, and no token could be renewed after that\n  \
              pass --admin-command CMD, a command that prints a fresh admin kubeconfig"
@@ -30,9 +30,9 @@ pub fn accept(path: &Path, renewed_by_command: bool) -> Result<Vec<u8>> {
 }
 
 /// Such as `expires at TIME`, for a credential that is short-lived.
-pub fn early_end(path: &Path) -> Result<Option<String>> {
+pub fn early_end(path: &Path, context: Option<&str>) -> Result<Option<String>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let expires = runtime.block_on(knotless_host::kubeconfig::load(&[path.to_owned()], None))?.expires;
+    let expires = runtime.block_on(knotless_host::kubeconfig::load(&[path.to_owned()], context))?.expires;
     let now = Timestamp::now();
     let soon = expires.filter(|end| end.duration_since(now) < SHORT_LIFE);
     Ok(soon.map(|end| format!("{} at {end}", if end < now { "expired" } else { "expires" })))

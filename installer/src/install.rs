@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use knotless_host::version::VERSION;
 
 use crate::cli::Install;
 use crate::env_file::EnvFile;
@@ -17,6 +18,7 @@ use crate::{admin, drop_ins, foreign, ssh, systemd, tool};
 
 /// Where the .deb puts the binaries.
 const PACKAGED: &str = "/usr/bin";
+const INSTALLED: &str = "/usr/local/bin";
 
 pub fn plan(host: &Host, request: &Install, allow_docker: bool) -> Result<Plan> {
     let source = source_folder(request)?;
@@ -40,12 +42,9 @@ pub fn plan(host: &Host, request: &Install, allow_docker: bool) -> Result<Plan> 
     changed |= drop_ins::admit_local_repositories(&mut plan, host, &settings)?;
     changed |= allow_docker && drop_ins::allow_docker(&mut plan, host)?;
 
-    let version = offered.version.clone();
-    if let Some(old) = Release::installed(host)?.filter(|old| !old.has_same_binaries(&offered)) {
-        plan.notes.push(format!("`knotless-install rollback` goes back to {}.", old.version));
-        plan.keep_for_rollback(host, old)?;
-    }
-    changed |= plan.release(host, offered)?;
+    let release = choose_release(&mut plan, host, offered, request.bin_dir.is_none().then_some(&*source))?;
+    let version = release.version.clone();
+    changed |= plan.release(host, release)?;
     installer(&mut plan, host, &source)?;
 
     let state = start(&mut plan, host, &settings, &means, changed);
@@ -94,7 +93,8 @@ fn configuration(plan: &mut Plan, host: &Host, settings: &Settings) -> Result<bo
 
 fn admin_kubeconfig(plan: &mut Plan, host: &Host, settings: &Settings, given: Option<&Path>) -> Result<()> {
     let (path, renewed) = (&ADMIN_KUBECONFIG.path, settings.refresher_flag("--admin-command").is_some());
-    let given = given.map(|given| admin::accept(given, renewed)).transpose()?;
+    let context = settings.refresher_flag("--context");
+    let given = given.map(|given| admin::accept(given, context.as_deref(), renewed)).transpose()?;
     let Some(present) = host.read(&ADMIN_KUBECONFIG)? else {
         plan.steps.extend(given.map(|bytes| Step::Write(ADMIN_KUBECONFIG, bytes)));
         return Ok(());
@@ -104,7 +104,7 @@ fn admin_kubeconfig(plan: &mut Plan, host: &Host, settings: &Settings, given: Op
             .push(format!("{path} differs from --admin-kubeconfig, and was kept. To replace it, delete it first."));
     }
     if !renewed {
-        plan.to_do.extend(match admin::early_end(&host.path(path)) {
+        plan.to_do.extend(match admin::early_end(&host.path(path), context.as_deref()) {
             Ok(end) => {
                 end.map(|end| format!("The credential in {path} {end}. Replace it, or pass --admin-command CMD."))
             }
@@ -114,9 +114,27 @@ fn admin_kubeconfig(plan: &mut Plan, host: &Host, settings: &Settings, given: Op
     Ok(())
 }
 
+/// The offered one, unless that would undo a rollback unasked: `install` is also how settings are applied.
+fn choose_release(plan: &mut Plan, host: &Host, offered: Release, own_folder: Option<&Path>) -> Result<Release> {
+    let Some(installed) = Release::installed(host)? else { return Ok(offered) };
+    let runs_from = |path: &str| own_folder == Some(&host.path(path));
+    if installed.has_same_binaries(&offered) {
+        // A rollback leaves the newer installer in place, and with it the newer units.
+        let keep_units = runs_from(INSTALLED) && installed.version != VERSION && Release::previous(host)?.is_some();
+        return Ok(if keep_units { installed } else { offered });
+    }
+    if runs_from(PACKAGED) && Release::previous(host)?.is_some_and(|left| left.has_same_binaries(&offered)) {
+        plan.notes.push(format!("The package's {} was left behind; `rollback` returns to it.", offered.version));
+        return Ok(installed);
+    }
+    plan.notes.push(format!("`knotless-install rollback` goes back to {}.", installed.version));
+    plan.keep_for_rollback(host, installed)?;
+    Ok(offered)
+}
+
 /// Keeps `verify` and `rollback` at hand once a tarball has been deleted.
 fn installer(plan: &mut Plan, host: &Host, source: &Path) -> Result<()> {
-    if host.is_live() && source == Path::new(PACKAGED) {
+    if source == host.path(PACKAGED) {
         // A copy would come first in PATH, and hide the installer of the next package.
         plan.remove(host, &INSTALLER.path);
     } else if let Ok(bytes) = std::fs::read(source.join(INSTALLER.name())) {

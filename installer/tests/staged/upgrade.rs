@@ -1,6 +1,8 @@
 //! Upgrade, rollback, uninstall, and failing halfway.
 
-use crate::stage::{ENV, NEW, OLD, REPO, RUNNER, STATE, Stage, UNIT, write_program};
+use std::process::Command;
+
+use crate::stage::{ENV, NEW, OLD, REPO, RUNNER, STATE, Stage, UNIT, said, write_program};
 
 const RELEASE: &str = "etc/knotless/release";
 const MISSPELT: (&str, &str) = ("etc/systemd/system/knotless-run.service.d/mine.conf", "[Service]\nNise=5\n");
@@ -40,6 +42,18 @@ fn a_rollback_brings_back_the_binaries_and_the_units() {
     assert_eq!(stage.read(UNIT), old_unit);
     assert!(stage.read("usr/local/bin/knotless-refresh").contains(OLD));
     stage.run(&["verify"]).passes().says(OLD);
+}
+
+#[test]
+fn the_installed_installer_keeps_the_units_of_a_rollback() {
+    let stage = Stage::installed();
+    stage.write(UNIT, &stage.read(UNIT).replace("RestartSec=5", "RestartSec=6"), 0o644);
+    stage.install_version(NEW, &[]).passes();
+    stage.run(&["rollback"]).passes();
+    let installer = stage.root.join("usr/local/bin/knotless-install");
+    said(Command::new("install").arg(env!("CARGO_BIN_EXE_knotless-install")).arg(&installer)).passes();
+
+    stage.unchanged_by(0, |stage| said(Command::new(installer).arg("install").arg("--root").arg(&stage.root)));
 }
 
 #[test]
