@@ -1,1 +1,16 @@
+pub mod board;
+pub mod cause;
+pub mod check;
+pub mod claims;
+pub mod ledger;
+pub mod mask;
+pub mod oid;
+pub mod plan;
+pub mod queue;
+pub mod record;
+pub mod request;
+pub mod text;
+pub mod trust;
 pub mod units;
+pub mod workflow;
+mod yaml;

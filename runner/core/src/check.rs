@@ -1,0 +1,258 @@
+//! A check: one attempt at one workflow, as it is stored and published.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cause::{Kind, Verdict};
+use crate::oid::{Oid, short_ref};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Check {
+    #[serde(flatten)]
+    pub id: CheckId,
+    pub runner: String,
+    pub status: Status,
+    pub reason: String,
+    /// Absent until the check has ended.
+    pub cause: Option<Kind>,
+    /// Milliseconds since 1970, on its runner's clock.
+    pub created: u64,
+    /// It was handed a secret or started a `finish` step, so it may have deployed something.
+    pub exposed: bool,
+    pub timeline: Vec<Span>,
+    pub steps: Vec<StepResult>,
+    pub log: Option<LogRef>,
+    /// The size of the archive that its runner keeps.
+    pub artifacts: Option<u64>,
+}
+
+impl Check {
+    pub fn queued(id: CheckId, runner: &str, created: u64) -> Self {
+        Self {
+            id,
+            runner: runner.to_owned(),
+            status: Status::Queued,
+            reason: "waiting for a free slot".to_owned(),
+            cause: None,
+            created,
+            exposed: false,
+            timeline: Vec::new(),
+            steps: Vec::new(),
+            log: None,
+            artifacts: None,
+        }
+    }
+
+    pub fn end(&mut self, verdict: Verdict) {
+        for step in &mut self.steps {
+            step.status = match step.status {
+                StepStatus::Queued => StepStatus::Skipped,
+                StepStatus::Running if verdict.status == Status::Cancelled => StepStatus::Cancelled,
+                StepStatus::Running => StepStatus::Error,
+                ended => ended,
+            };
+        }
+        (self.status, self.cause, self.reason) = (verdict.status, Some(verdict.kind), verdict.reason);
+    }
+
+    /// Which record to believe when several runners have written of one workflow: the highest. What a runner says
+    /// of its own run beats what another says on its behalf.
+    pub fn precedence(&self) -> (u32, u8) {
+        let weight = match (self.status, self.cause) {
+            (_, Some(Kind::NoRunner)) => 0,
+            (Status::Queued, _) => 1,
+            (Status::Running, _) => 2,
+            (_, Some(Kind::RunnerLost)) => 3,
+            _ => 4,
+        };
+        (self.id.attempt, weight)
+    }
+}
+
+/// The accepted check of one workflow, among records of any.
+pub fn latest<'a>(checks: impl IntoIterator<Item = &'a Check>, target: &Target, workflow: &str) -> Option<&'a Check> {
+    let matching = checks.into_iter().filter(|check| check.id.workflow == workflow && check.id.target == *target);
+    matching.max_by_key(|check| check.precedence())
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct CheckId {
+    #[serde(flatten)]
+    pub target: Target,
+    pub workflow: String,
+    pub attempt: u32,
+}
+
+impl CheckId {
+    pub fn next(&self) -> Self {
+        Self { attempt: self.attempt.saturating_add(1), ..self.clone() }
+    }
+
+    /// Text that is the same for this check on every runner, and different for any other.
+    pub fn key(&self) -> String {
+        let Target { event, git_ref, pull, commit } = &self.target;
+        format!("{event} {git_ref} {} {commit} {} {}", pull.unwrap_or(0), self.attempt, self.workflow)
+    }
+}
+
+impl fmt::Display for CheckId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} for {}", self.workflow, self.target)?;
+        if self.attempt > 1 { write!(f, " (attempt {})", self.attempt) } else { Ok(()) }
+    }
+}
+
+/// What a set of workflows is run for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Target {
+    pub event: Event,
+    /// The pushed ref, a pull's branch, or a batch's base.
+    #[serde(rename = "ref")]
+    pub git_ref: String,
+    pub pull: Option<u64>,
+    /// For a pull this is its head, though its steps see the head merged with the base.
+    pub commit: Oid,
+}
+
+impl Target {
+    pub fn push(git_ref: &str, commit: &Oid) -> Self {
+        Self { event: Event::Push, git_ref: git_ref.to_owned(), pull: None, commit: commit.clone() }
+    }
+
+    pub fn pull(number: u64, branch: &str, head: &Oid) -> Self {
+        Self { event: Event::Pull, pull: Some(number), ..Self::push(branch, head) }
+    }
+
+    pub fn batch(base: &str, commit: &Oid) -> Self {
+        Self { event: Event::Batch, ..Self::push(base, commit) }
+    }
+
+    /// Whether both are about the same ref, pull or queue, at whatever commit.
+    pub fn shares_subject_with(&self, other: &Self) -> bool {
+        let same_kind = self.event == other.event || self.event.is_trusted() && other.event.is_trusted();
+        same_kind && self.pull == other.pull && self.git_ref == other.git_ref
+    }
+
+    /// The proof that a run may have secrets.
+    pub fn trusted_ref(&self) -> Option<TrustedRef<'_>> {
+        self.event.is_trusted().then_some(TrustedRef(&self.git_ref))
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match (self.event, self.pull) {
+            (_, Some(number)) => write!(f, "pull #{number}")?,
+            (Event::Batch, _) => write!(f, "the batch of {}", short_ref(&self.git_ref))?,
+            _ => f.write_str(short_ref(&self.git_ref))?,
+        }
+        write!(f, " at {}", self.commit.short())
+    }
+}
+
+/// The ref of a push or of an asked run. A pull or a batch cannot make one.
+#[derive(Clone, Copy)]
+pub struct TrustedRef<'a>(&'a str);
+
+impl<'a> TrustedRef<'a> {
+    pub fn as_str(self) -> &'a str {
+        self.0
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Event {
+    Pull,
+    Batch,
+    Asked,
+    Push,
+}
+
+impl Event {
+    fn is_trusted(self) -> bool {
+        matches!(self, Self::Push | Self::Asked)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Queued,
+    Running,
+    Success,
+    Failure,
+    Error,
+    Cancelled,
+}
+
+impl Status {
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StepResult {
+    pub name: String,
+    pub status: StepStatus,
+    pub duration_ms: u64,
+    /// Where its part of the log starts.
+    pub log_offset: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum StepStatus {
+    Queued,
+    Running,
+    Success,
+    Failure,
+    Error,
+    Cancelled,
+    Skipped,
+}
+
+/// Time that a run spent on something other than a step.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Span {
+    pub phase: Phase,
+    pub duration_ms: u64,
+}
+
+/// In the order in which they come. The steps lie between `Checkout` and `Stop`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    Waiting,
+    Scheduling,
+    Image,
+    Cache,
+    Checkout,
+    Stop,
+    Saving,
+}
+
+/// The published part of a log. The check's signature covers it through the hash.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LogRef {
+    pub path: String,
+    pub bytes: u64,
+    pub sha256: String,
+}
+
+macro_rules! display_in_lower_case {
+    ($($name:ty),*) => {$(
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.pad(&format!("{self:?}").to_lowercase())
+            }
+        }
+    )*};
+}
+
+display_in_lower_case!(Event, Status, StepStatus, Phase);

@@ -1,0 +1,170 @@
+//! The state of pulls and sealed secrets, folded from the requests in their order.
+
+use std::collections::{BTreeMap, HashSet};
+
+use crate::check::CheckId;
+use crate::oid::Oid;
+use crate::queue::Entry;
+use crate::record::{self, Authority, Ignored, Opened, Standing};
+use crate::request::{Action, Outcome, Proposal, Request, Sealed};
+
+#[derive(Default)]
+pub struct Ledger {
+    /// The last commit folded in.
+    pub head: Option<Oid>,
+    /// How many records have been folded in, ignored ones too.
+    pub length: u64,
+    pub pulls: BTreeMap<u64, Pull>,
+    pub secrets: BTreeMap<String, SecretRecord>,
+    nonces: HashSet<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Pull {
+    pub number: u64,
+    pub proposal: Proposal,
+    /// The head when it was opened or last queued. Its branch may have moved since.
+    pub head: Oid,
+    pub state: PullState,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum PullState {
+    Open,
+    Queued {
+        nonce: String,
+        position: u64,
+    },
+    Closed,
+    /// Any pusher may close or dequeue a pull, so an outcome takes effect whoever wrote it; `verified` tells.
+    Concluded {
+        outcome: Outcome,
+        verified: bool,
+    },
+}
+
+impl Pull {
+    /// Still to be checked, and fit to be queued. An ejected pull is.
+    pub fn is_open(&self) -> bool {
+        !matches!(self.state, PullState::Closed | PullState::Concluded { outcome: Outcome::Merged(_), .. })
+    }
+}
+
+pub struct SecretRecord {
+    pub sequence: u64,
+    pub sealed: Option<Sealed>,
+}
+
+/// What a reader may need to do about one record.
+#[derive(Debug, PartialEq)]
+pub enum Effect {
+    None,
+    Rerun { check: CheckId, time: u64 },
+    Ignored { what: String, why: Ignored },
+}
+
+impl Ledger {
+    /// Folds in the next commit of the requests ref.
+    pub fn apply(&mut self, commit: Oid, message: &[u8], authority: &Authority) -> Effect {
+        let effect = match record::open::<Request>(message) {
+            Err(why) => Effect::Ignored { what: format!("the request {}", commit.short()), why },
+            Ok(record) => self
+                .honour(&record, authority)
+                .unwrap_or_else(|why| Effect::Ignored { what: record.body.action.describe(), why }),
+        };
+        self.head = Some(commit);
+        self.length += 1;
+        effect
+    }
+
+    fn honour(&mut self, record: &Opened<Request>, authority: &Authority) -> Result<Effect, Ignored> {
+        let Request { parent, nonce, time, action } = &record.body;
+        if *parent != self.head || !self.nonces.insert(nonce.clone()) {
+            return Err(Ignored::Replayed);
+        }
+        if !nonce.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+            return Err(Ignored::Malformed);
+        }
+        if matches!(action, Action::Queue { .. } | Action::Rerun { .. } | Action::Secret { .. }) {
+            authority.maintainer(record)?;
+        }
+        match action {
+            Action::Open { pull, head, proposal } => {
+                proposal.validate().map_err(Ignored::Pointless)?;
+                require(*pull == self.next_number(), "its number is not the next one")?;
+                let opened =
+                    Pull { number: *pull, proposal: proposal.clone(), head: head.clone(), state: PullState::Open };
+                self.pulls.insert(*pull, opened);
+            }
+            Action::Close { pull } => self.open_pull(*pull)?.state = PullState::Closed,
+            Action::Queue { pull, head, proposal } => {
+                let position = self.length;
+                let pull = self.open_pull(*pull)?;
+                require(pull.proposal == *proposal, "it approves another base, title, body or author")?;
+                (pull.head, pull.state) = (head.clone(), PullState::Queued { nonce: nonce.clone(), position });
+            }
+            Action::Dequeue { pull } => {
+                let pull = self.open_pull(*pull)?;
+                if matches!(pull.state, PullState::Queued { .. }) {
+                    pull.state = PullState::Open;
+                }
+            }
+            Action::Conclude { pull, request, runner, outcome } => {
+                let verified = authority.runner(runner, record) == Ok(Standing::Verified);
+                let pull = self.pulls.get_mut(pull).ok_or(Ignored::Pointless("there is no such pull"))?;
+                let overtaken = match (&pull.state, outcome) {
+                    (PullState::Concluded { outcome: Outcome::Merged(_), verified }, _) => *verified,
+                    // What has landed has landed, even if somebody closed the pull in that very moment.
+                    (_, Outcome::Merged(_)) => false,
+                    (PullState::Queued { nonce, .. }, _) => nonce != request,
+                    (state, _) => *state == PullState::Closed,
+                };
+                if !overtaken {
+                    pull.state = PullState::Concluded { outcome: outcome.clone(), verified };
+                }
+            }
+            Action::Rerun { check } => return Ok(Effect::Rerun { check: check.clone(), time: *time }),
+            Action::Secret { name, sequence, sealed } => {
+                require(*sequence == self.next_sequence(), "its sequence number is not its place in the history")?;
+                self.secrets.insert(name.clone(), SecretRecord { sequence: *sequence, sealed: sealed.clone() });
+            }
+        }
+        Ok(Effect::None)
+    }
+
+    fn open_pull(&mut self, number: u64) -> Result<&mut Pull, Ignored> {
+        self.pulls.get_mut(&number).filter(|pull| pull.is_open()).ok_or(Ignored::Pointless("no such pull is open"))
+    }
+
+    pub fn next_number(&self) -> u64 {
+        self.pulls.len() as u64 + 1
+    }
+
+    pub fn next_sequence(&self) -> u64 {
+        self.length + 1
+    }
+
+    /// Each base branch's queue, in order.
+    pub fn queues(&self) -> BTreeMap<String, Vec<Entry>> {
+        let mut queued: Vec<_> = (self.pulls.values())
+            .filter_map(|pull| match &pull.state {
+                PullState::Queued { nonce, position } => Some((position, pull, nonce)),
+                _ => None,
+            })
+            .collect();
+        queued.sort_by_key(|(position, ..)| *position);
+        let mut queues = BTreeMap::<_, Vec<_>>::new();
+        for (_, pull, nonce) in queued {
+            let entry = Entry { pull: pull.number, request: nonce.clone(), head: pull.head.clone() };
+            queues.entry(pull.proposal.base.clone()).or_default().push(entry);
+        }
+        queues
+    }
+}
+
+fn require(holds: bool, otherwise: &'static str) -> Result<(), Ignored> {
+    if holds { Ok(()) } else { Err(Ignored::Pointless(otherwise)) }
+}
+
+#[cfg(test)]
+mod tests;

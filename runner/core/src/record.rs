@@ -1,0 +1,281 @@
+//! The signed envelope of every record, and whose signature counts for what.
+//!
+//! A record is one line of JSON, then an SSH signature of that line.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::check::{Check, Event};
+use crate::queue::Batch;
+use crate::trust::{Key, Roster, Trust};
+
+/// Keeps a signature made for a commit or a login from counting here.
+pub const NAMESPACE: &str = "knotless-run";
+/// Past this a record is ignored unread.
+pub const MAX_BYTES: usize = 8 << 20;
+const VERSION: u32 = 1;
+
+pub trait Record: Serialize + DeserializeOwned {
+    const KIND: &'static str;
+}
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<T> {
+    version: u32,
+    kind: String,
+    repository: Option<String>,
+    signer: Option<Key>,
+    body: T,
+}
+
+/// The line to sign. The record is this, a newline, and the armored signature if there is a signer.
+pub fn payload<T: Record>(body: &T, repository: Option<&str>, signer: Option<&Key>) -> String {
+    let (repository, signer) = (repository.map(str::to_owned), signer.cloned());
+    let envelope = Envelope { version: VERSION, kind: T::KIND.to_owned(), repository, signer, body };
+    serde_json::to_string(&envelope).expect("a record always serializes")
+}
+
+/// A record whose signature, if it has one, is sound. Whether its signer counts is for [`Authority`] to say.
+pub struct Opened<T> {
+    pub body: T,
+    pub signer: Option<Key>,
+    repository: Option<String>,
+}
+
+pub fn open<T: Record>(bytes: &[u8]) -> Result<Opened<T>, Ignored> {
+    let text = str::from_utf8(bytes).ok().filter(|text| text.len() <= MAX_BYTES).ok_or(Ignored::Malformed)?;
+    let (line, signature) = text.split_once('\n').unwrap_or((text, ""));
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    match serde_json::from_str(line) {
+        Ok(Versioned { version: VERSION }) => {}
+        Ok(Versioned { version }) => return Err(Ignored::Newer(version)),
+        Err(_) => return Err(Ignored::Malformed),
+    }
+    let envelope: Envelope<T> = serde_json::from_str(line).map_err(|_| Ignored::Malformed)?;
+    if envelope.kind != T::KIND {
+        return Err(Ignored::Malformed);
+    }
+    if envelope.signer.as_ref().is_some_and(|key| !key.verifies(NAMESPACE, line.as_bytes(), signature)) {
+        return Err(Ignored::Altered);
+    }
+    Ok(Opened { body: envelope.body, signer: envelope.signer, repository: envelope.repository })
+}
+
+/// Why a record does not count.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Ignored {
+    #[error("it is not a record of this format")]
+    Malformed,
+    #[error("it has format version {0}, which needs a newer knotless-run")]
+    Newer(u32),
+    #[error("its signature does not match: it was altered")]
+    Altered,
+    #[error("it is unsigned")]
+    Unsigned,
+    #[error("it was signed for another repository")]
+    OtherRepository,
+    #[error("it is signed by a key that is not a maintainer's in .knotless/trust.yml")]
+    NotAMaintainer,
+    #[error("it is signed by a key that .knotless/trust.yml does not list for the runner {0}")]
+    NotARunner(String),
+    #[error("the default branch has no .knotless/trust.yml")]
+    NoTrust,
+    #[error("it is a replay: it was made for an earlier place in the history")]
+    Replayed,
+    #[error("{0}")]
+    Pointless(&'static str),
+}
+
+/// The default branch's trust file, as seen by a runner (`own`) or by a command.
+#[derive(Clone)]
+pub struct Authority {
+    pub trust: Trust,
+    pub own: Option<(String, Key)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Standing {
+    Verified,
+    /// With no trust file: good to show, never to act on.
+    Unverified,
+}
+
+impl Authority {
+    pub fn roster(&self) -> Option<&Roster> {
+        if let Trust::Listed(roster) = &self.trust { Some(roster) } else { None }
+    }
+
+    pub fn repository(&self) -> Option<&str> {
+        self.roster().map(|roster| roster.id.as_str())
+    }
+
+    pub fn maintainer<T>(&self, record: &Opened<T>) -> Result<(), Ignored> {
+        let roster = match &self.trust {
+            Trust::Absent => return Err(Ignored::NoTrust),
+            Trust::Anyone => return Ok(()),
+            Trust::Listed(roster) => roster,
+        };
+        let signer = record.signer.as_ref().ok_or(Ignored::Unsigned)?;
+        if !roster.maintainers.values().any(|key| key == signer) {
+            return Err(Ignored::NotAMaintainer);
+        }
+        self.is_for_here(record)
+    }
+
+    pub fn runner<T>(&self, name: &str, record: &Opened<T>) -> Result<Standing, Ignored> {
+        let standing = self.runner_key(name, record.signer.as_ref())?;
+        self.is_for_here(record).map(|()| standing)
+    }
+
+    /// The checks of a record that count, which `runner` must have written of itself.
+    pub fn checks(&self, runner: &str, record: Opened<Checks>) -> Result<(Vec<Check>, Standing), Ignored> {
+        let standing = self.runner_key(runner, record.signer.as_ref())?;
+        // From before trust was set up, so it may be any repository's. Nothing lands on a push's check.
+        let predates_trust = record.repository.is_none() && self.roster().is_some();
+        if !predates_trust {
+            self.is_for_here(&record)?;
+        }
+        let counts =
+            |check: &Check| check.runner == runner && (!predates_trust || check.id.target.event == Event::Push);
+        Ok((record.body.0.into_iter().filter(counts).collect(), standing))
+    }
+
+    fn runner_key(&self, name: &str, signer: Option<&Key>) -> Result<Standing, Ignored> {
+        if self.own.as_ref().is_some_and(|(own, key)| own == name && Some(key) == signer) {
+            return Ok(Standing::Verified);
+        }
+        match &self.trust {
+            Trust::Absent => Ok(Standing::Unverified),
+            Trust::Anyone => Ok(Standing::Verified),
+            Trust::Listed(roster) => match signer {
+                None => Err(Ignored::Unsigned),
+                Some(signer) if roster.runners.get(name) == Some(signer) => Ok(Standing::Verified),
+                Some(_) => Err(Ignored::NotARunner(name.to_owned())),
+            },
+        }
+    }
+
+    fn is_for_here<T>(&self, record: &Opened<T>) -> Result<(), Ignored> {
+        let here = self.repository().is_none_or(|id| record.repository.as_deref() == Some(id));
+        if here { Ok(()) } else { Err(Ignored::OtherRepository) }
+    }
+}
+
+/// All of one runner's checks of one commit.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Checks(pub Vec<Check>);
+
+impl Record for Checks {
+    const KIND: &'static str = "checks";
+}
+
+/// What a runner says of itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Profile {
+    pub runner: String,
+    /// The age recipient that this repository's secrets are sealed to.
+    pub recipient: String,
+    /// Milliseconds since 1970. Past this, readers show the runner's pending checks as errors.
+    pub alive_until: u64,
+    /// The present or last batch of each queue that it has driven.
+    pub batches: Vec<Batch>,
+}
+
+impl Record for Profile {
+    const KIND: &'static str = "runner";
+}
+
+#[cfg(test)]
+pub(crate) mod testing {
+    use ssh_key::private::Ed25519Keypair;
+    use ssh_key::{HashAlg, LineEnding, PrivateKey};
+
+    use super::*;
+
+    pub struct Person(PrivateKey);
+
+    impl Person {
+        pub fn new(seed: u8) -> Self {
+            Self(Ed25519Keypair::from_seed(&[seed; 32]).into())
+        }
+
+        pub fn key(&self) -> Key {
+            self.0.public_key().to_openssh().unwrap().parse().unwrap()
+        }
+
+        pub fn sign<T: Record>(&self, body: &T, repository: Option<&str>) -> String {
+            let line = payload(body, repository, Some(&self.key()));
+            let signature = self.0.sign(NAMESPACE, HashAlg::Sha256, line.as_bytes()).unwrap();
+            format!("{line}\n{}", signature.to_pem(LineEnding::LF).unwrap())
+        }
+    }
+
+    pub const MAINTAINER: u8 = 1;
+    pub const RUNNER: u8 = 2;
+    pub const STRANGER: u8 = 3;
+
+    pub fn authority() -> Authority {
+        let maintainers = [("ada".to_owned(), Person::new(MAINTAINER).key())].into();
+        let runners = [("ci".to_owned(), Person::new(RUNNER).key())].into();
+        Authority { trust: Trust::Listed(Roster { id: "here".to_owned(), maintainers, runners }), own: None }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::testing::*;
+    use super::*;
+    use crate::check::{CheckId, Target};
+    use crate::oid::numbered;
+
+    fn checks(signer: u8, repository: Option<&str>) -> String {
+        let check = |target| Check::queued(CheckId { target, workflow: "ci".into(), attempt: 1 }, "ci", 0);
+        let both = [Target::push("refs/heads/main", &numbered(1)), Target::batch("refs/heads/main", &numbered(1))];
+        Person::new(signer).sign(&Checks(both.map(check).into()), repository)
+    }
+
+    fn accepted(authority: &Authority, text: &str) -> Result<(usize, Standing), Ignored> {
+        authority.checks("ci", open(text.as_bytes())?).map(|(checks, standing)| (checks.len(), standing))
+    }
+
+    #[test]
+    fn a_listed_runners_checks_count() {
+        assert_eq!(accepted(&authority(), &checks(RUNNER, Some("here"))), Ok((2, Standing::Verified)));
+    }
+
+    #[test]
+    fn a_maintainer_is_not_a_runner() {
+        assert_eq!(accepted(&authority(), &checks(MAINTAINER, Some("here"))), Err(Ignored::NotARunner("ci".into())));
+    }
+
+    #[test]
+    fn an_altered_check_does_not_count() {
+        let forged = checks(RUNNER, Some("here")).replace("queued", "success");
+        assert_eq!(accepted(&authority(), &forged), Err(Ignored::Altered));
+    }
+
+    #[test]
+    fn another_repositorys_check_does_not_count() {
+        assert_eq!(accepted(&authority(), &checks(RUNNER, Some("there"))), Err(Ignored::OtherRepository));
+    }
+
+    #[test]
+    fn of_checks_from_before_trust_only_pushes_count() {
+        assert_eq!(accepted(&authority(), &checks(RUNNER, None)), Ok((1, Standing::Verified)));
+    }
+
+    #[test]
+    fn with_no_trust_file_anyones_checks_are_unverified() {
+        let nobody = Authority { trust: Trust::Absent, own: None };
+        assert_eq!(accepted(&nobody, &checks(STRANGER, None)), Ok((2, Standing::Unverified)));
+    }
+
+    #[test]
+    fn a_newer_format_is_named_as_such() {
+        assert_eq!(open::<Checks>(br#"{"version":2,"shape":"new"}"#).err(), Some(Ignored::Newer(2)));
+    }
+}
