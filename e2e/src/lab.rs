@@ -21,7 +21,8 @@ pub fn lab() -> Option<&'static Lab> {
     if lab.is_none() {
         // Not `eprintln!`, which the test harness hides for a test that passes.
         let test = std::thread::current().name().unwrap_or("a test").to_owned();
-        writeln!(std::io::stderr(), "NOT RUN: {test} needs the local cluster of scripts/cluster.sh").unwrap();
+        let line = format!("NOT RUN: {test} needs the local cluster of scripts/cluster.sh\n");
+        std::io::stderr().write_all(line.as_bytes()).unwrap();
     }
     lab
 }

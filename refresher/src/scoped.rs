@@ -37,7 +37,12 @@ pub fn render(admin: &Loaded, namespace: &str, token: &SecretString) -> Result<S
         "clusters": [{"name": ACCOUNT, "cluster": cluster}],
         "users": [{"name": ACCOUNT, "user": {"token": token.expose_secret()}}],
     });
-    Ok(format!("# Written by knotless-refresh, which replaces this file.\n{}", serde_saphyr::to_string(&document)?))
+    // Each value on its key's line, where people's scripts look for it.
+    let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
+    Ok(format!(
+        "# Written by knotless-refresh, which replaces this file.\n{}",
+        serde_saphyr::to_string_with_options(&document, options)?
+    ))
 }
 
 /// An `--out` that it is safe to replace.

@@ -51,7 +51,8 @@ fn the_first_run_writes_a_private_file_with_a_days_token_and_nothing_of_the_admi
     assert_eq!(world.kubeconfig().parent().unwrap().read_dir().unwrap().count(), 1);
     assert_eq!(life_of(&scoped(&world)), 24 * HOUR);
     assert_eq!(scoped(&world).0["contexts"][0]["context"]["namespace"], world.namespace().name);
-    assert!(!Text::from_file(&world.kubeconfig()).contains("client-"));
+    let text = Text::from_file(&world.kubeconfig());
+    assert!(!text.contains("client-") && text.contains(" token: eyJ"));
     assert!(scoped(&world).is_accepted());
 }
 
