@@ -65,6 +65,7 @@ impl Check {
             (Status::Queued, _) => 1,
             (Status::Running, _) => 2,
             (_, Some(Kind::RunnerLost)) => 3,
+            (Status::Cancelled, _) if self.timeline.is_empty() => 3,
             _ => 4,
         };
         (self.id.attempt, weight)

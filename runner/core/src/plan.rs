@@ -57,6 +57,21 @@ pub fn uses_paths(files: &[Parsed], event: Event) -> bool {
     triggers.any(|trigger| trigger.paths.is_some())
 }
 
+/// The workflows marked `queue: first`, with all that they come after.
+pub fn preflights(planned: &[Planned]) -> BTreeSet<&str> {
+    let mut wanted: Vec<&str> =
+        planned.iter().filter(|one| one.rules.preflight).map(|one| one.workflow.as_str()).collect();
+    let mut all = BTreeSet::new();
+    while let Some(name) = wanted.pop() {
+        if all.insert(name) {
+            wanted.extend(
+                planned.iter().filter(|one| one.workflow == name).flat_map(|one| &one.rules.after).map(String::as_str),
+            );
+        }
+    }
+    all
+}
+
 pub fn trigger(workflow: &Workflow, event: Event) -> Option<&Trigger> {
     match event {
         Event::Push => workflow.on.push.as_ref(),

@@ -64,6 +64,12 @@ pub fn open<T: Record>(bytes: &[u8]) -> Result<Opened<T>, Ignored> {
     Ok(Opened { body: envelope.body, signer: envelope.signer, repository: envelope.repository })
 }
 
+/// The body, with no look at the signature: good for deciding what to prune, and for nothing else.
+pub fn peek<T: Record>(bytes: &[u8]) -> Option<T> {
+    let line = bytes.split(|&byte| byte == b'\n').next()?;
+    serde_json::from_slice::<Envelope<T>>(line).ok().map(|envelope| envelope.body)
+}
+
 /// Why a record does not count.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Ignored {
@@ -181,6 +187,8 @@ pub struct Profile {
     pub recipient: String,
     /// Milliseconds since 1970. Past this, readers show the runner's pending checks as errors.
     pub alive_until: u64,
+    /// A pending check that was created before this has been forgotten, with a lost state folder.
+    pub oldest_pending: u64,
     /// The present or last batch of each queue that it has driven.
     pub batches: Vec<Batch>,
 }

@@ -9,10 +9,19 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 /// `identifier` is the journal's name for this program. `$KNOTLESS_LOG` sets the level, such as `debug`.
 pub fn init(identifier: &str) {
+    init_at(identifier, LevelFilter::INFO);
+}
+
+/// For a command whose own output says how it is going.
+pub fn init_for_warnings(identifier: &str) {
+    init_at(identifier, LevelFilter::WARN);
+}
+
+fn init_at(identifier: &str, usual: LevelFilter) {
     let asked = std::env::var("KNOTLESS_LOG").ok().filter(|level| !level.is_empty());
-    let level = asked.as_deref().map_or(Ok(LevelFilter::INFO), str::parse);
+    let level = asked.as_deref().map_or(Ok(usual), str::parse);
     // A prefix of all our crates' names. kube and tower log errors that we handle and report in our own words.
-    let ours = Targets::new().with_target("knotless", *level.as_ref().unwrap_or(&LevelFilter::INFO));
+    let ours = Targets::new().with_target("knotless", *level.as_ref().unwrap_or(&usual));
 
     let journal = stderr_is_the_journal().then(tracing_journald::layer).and_then(Result::ok);
     let journal =
@@ -30,7 +39,7 @@ pub fn init(identifier: &str) {
     let _ = tracing_subscriber::registry().with(ours).with(journal).with(plain).try_init();
 
     if level.is_err() {
-        tracing::warn!("KNOTLESS_LOG is not one of error, warn, info, debug or trace; using info");
+        tracing::warn!("KNOTLESS_LOG is not one of error, warn, info, debug or trace; using {usual}");
     }
 }
 

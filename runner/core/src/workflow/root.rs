@@ -142,11 +142,8 @@ fn paths(reader: &mut Reader, entry: Option<&Entry>, rule: fn(&str) -> Result<St
     let Some(entry) = entry else { return Vec::new() };
     let (lines, paths): (Vec<_>, Vec<_>) = reader.items(entry, rule).into_iter().unzip();
     for (line, path) in lines.into_iter().zip(&paths) {
-        if path.starts_with('~') || path.contains(['$', '*']) {
-            reader.warn(
-                line,
-                format!("{}: {} is taken as written; ~, $ and * are not expanded", entry.key, quoted(path)),
-            );
+        if path.contains(['$', '*']) {
+            reader.warn(line, format!("{}: {} is taken as written; $ and * are not expanded", entry.key, quoted(path)));
         }
     }
     paths

@@ -109,11 +109,11 @@ fn one_cached_directory_has_one_spelling() {
 
 #[test]
 fn what_will_not_do_what_it_seems_to_gets_a_warning() {
-    let parsed = workflow::parse("ci.yml", with("cache: ~/.cargo\nexecutor: docker\nqueue: first").as_bytes());
+    let parsed = workflow::parse("ci.yml", with("cache: $HOME/.cargo\nexecutor: docker\nqueue: first").as_bytes());
     assert!(parsed.workflow.is_some());
     assert_eq!(
         printed(&parsed),
-        "ci.yml:1: warning: cache: \"~/.cargo\" is taken as written; ~, $ and * are not expanded\n\
+        "ci.yml:1: warning: cache: \"$HOME/.cargo\" is taken as written; $ and * are not expanded\n\
          ci.yml:2: warning: executor names a machine size (--size); it does not choose docker\n\
          ci.yml:3: warning: queue: first does nothing in a workflow without on.pull"
     );

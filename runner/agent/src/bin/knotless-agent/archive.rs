@@ -129,7 +129,7 @@ pub fn append(archive: &mut Builder<impl Write>, name: &Path, path: &Path, metad
     if metadata.is_dir() {
         archive.append_data(&mut header, name, io::empty())
     } else if metadata.is_symlink() {
-        archive.append_link(&mut header, name, fs::read_link(path)?)
+        knotless_agent::tar_link(archive, header, name, &fs::read_link(path)?)
     } else if metadata.is_file() {
         let file = File::open(path).map_err(|error| at(path, &error))?;
         archive.append_data(&mut header, name, file.take(metadata.len()))

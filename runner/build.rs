@@ -1,0 +1,31 @@
+//! Builds the agent as a small static binary, for the runner to embed.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+fn main() {
+    for input in ["agent", "../Cargo.toml", "../Cargo.lock"] {
+        println!("cargo::rerun-if-changed={input}");
+    }
+    let variable = |name| env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"));
+    let out = PathBuf::from(variable("OUT_DIR"));
+    let embedded = out.join("agent");
+    if variable("CARGO_CFG_TARGET_OS") != "linux" {
+        return fs::write(embedded, []).expect("cannot write to OUT_DIR");
+    }
+    // Folders of its own: the outer cargo holds the lock on the usual ones.
+    let (target, folder) = (variable("TARGET"), out.join("agent-build"));
+    let status = Command::new(variable("CARGO"))
+        .args(["build", "--locked", "--package", "knotless-agent", "--profile", "agent", "--target", &target])
+        .env("CARGO_TARGET_DIR", &folder)
+        .env("CARGO_BUILD_BUILD_DIR", &folder)
+        // The outer cargo has set this variable, and it overrides RUSTFLAGS.
+        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static")
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        .env_remove("CLIPPY_ARGS")
+        .status()
+        .expect("cannot start cargo");
+    assert!(status.success(), "the agent did not build");
+    fs::copy(folder.join(target).join("agent/knotless-agent"), embedded).expect("cannot copy the agent");
+}

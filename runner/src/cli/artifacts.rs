@@ -1,0 +1,168 @@
+//! `artifacts`: the one place where an archive from a sandbox is opened, and only when a person asks.
+
+use std::fs::{self, File};
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use knotless_core::text;
+use tar::EntryType;
+
+use super::refuse;
+use super::terminal::say;
+use crate::disk::{History, Kept};
+use crate::git::Remote;
+use crate::options::StateDir;
+
+#[derive(Args)]
+pub struct Artifacts {
+    /// The repository, as the runner was given it
+    #[arg(value_name = "REPO")]
+    repository: String,
+    /// The checked commit, by its id or the start of it
+    #[arg(long, value_name = "C")]
+    commit: String,
+    /// The workflow's name
+    #[arg(long, value_name = "W")]
+    workflow: String,
+    /// Extract into this folder; without it, print each file's size and name
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Accepted as by the other commands; artifacts are not among the records
+    #[arg(long, value_name = "URL")]
+    records: Option<String>,
+    #[command(flatten)]
+    state: StateDir,
+}
+
+impl Artifacts {
+    pub fn run(self) -> Result<()> {
+        let (dir, remote, commit) = (self.state.path()?, Remote::new(&self.repository)?, self.commit.to_lowercase());
+        ensure!(commit.len() >= 4, "--commit takes at least 4 digits of a commit's id");
+        let history = History::new(&dir);
+        let wanted = |Kept { repository, check }: &Kept| {
+            check.id.workflow == self.workflow
+                && check.id.target.commit.as_str().starts_with(&commit)
+                && remote.is_named(repository)
+        };
+        // A push's rather than a pull's, as `checks --commit` has it.
+        let latest = history.ended().filter(wanted).max_by_key(|kept| (kept.check.id.target.event, kept.check.created));
+        let Some(Kept { repository, check }) = latest else {
+            refuse!(
+                "{} holds no run of {} at {commit} for {remote}\n  artifacts stay on the runner's host for 14 days: run this there, with its --state-dir",
+                dir.display(),
+                self.workflow
+            )
+        };
+        let Ok(archive) = File::open(history.of(&repository, &check.id).artifacts()) else {
+            refuse!("{} kept no artifacts", check.id)
+        };
+        let skipped = unpack(archive, self.out.as_deref()).context("cannot read the artifacts")?;
+        if !skipped.is_empty() {
+            refuse!(
+                "left out what leads outside the folder, or is no file: {}",
+                text::line(&text::some_of(&skipped), 2000)
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Lists, and with `out` extracts. Returns the names that it would not.
+fn unpack(archive: File, out: Option<&Path>) -> Result<Vec<String>> {
+    out.map(fs::create_dir_all).transpose().context("cannot make --out")?;
+    let (mut archive, mut skipped) = (tar::Archive::new(zstd::Decoder::new(archive)?), Vec::new());
+    for entry in archive.entries()? {
+        let mut entry = entry?;
+        let (name, kind) = (entry.path()?.into_owned(), entry.header().entry_type());
+        let downwards =
+            |path: &Path| path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        let harmless = match kind {
+            EntryType::Regular | EntryType::Directory => true,
+            EntryType::Symlink => entry.link_name()?.is_some_and(|target| stays_within(&name, &target)),
+            _ => false,
+        };
+        // `unpack_in` refuses, in its turn, to write through a link that leads out of the folder.
+        let placed = match out {
+            _ if !downwards(&name) => false,
+            Some(out) if kind.is_dir() && out.join(&name).is_symlink() => false,
+            Some(out) => harmless && entry.unpack_in(out)?,
+            None => true,
+        };
+        if !placed {
+            skipped.push(name.display().to_string());
+        } else if !kind.is_dir() {
+            say!("{}\t{}", entry.size(), text::line(&name.to_string_lossy(), 4096));
+        }
+    }
+    Ok(skipped)
+}
+
+/// Going up only at first, and no further than the link lies deep.
+fn stays_within(link: &Path, target: &Path) -> bool {
+    let ups = target.components().take_while(|part| *part == Component::ParentDir).count();
+    ups < link.components().count()
+        && target.components().skip(ups).all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Seek, Write};
+
+    use super::*;
+
+    /// Each entry is a kind, a name and a link's target, written past the tar library's own checks.
+    fn extract(entries: &[(EntryType, &str, &str)]) -> (tempfile::TempDir, Result<Vec<String>>) {
+        let (root, mut builder) = (tempfile::tempdir().unwrap(), tar::Builder::new(Vec::new()));
+        for (kind, name, target) in entries {
+            let mut header = tar::Header::new_gnu();
+            let name = name.replace("ROOT", root.path().to_str().unwrap());
+            header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+            header.set_link_name_literal(target).unwrap();
+            header.set_entry_type(*kind);
+            header.set_mode(0o755);
+            header.set_size(0);
+            header.set_cksum();
+            builder.append(&header, std::io::empty()).unwrap();
+        }
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(&zstd::encode_all(&builder.into_inner().unwrap()[..], 1).unwrap()).unwrap();
+        file.rewind().unwrap();
+        let result = unpack(file, Some(&root.path().join("out")));
+        assert_eq!(fs::read_dir(root.path()).unwrap().count(), 1, "something was written beside --out");
+        (root, result)
+    }
+
+    #[test]
+    fn a_name_that_leads_upwards_or_is_absolute_is_left_out() {
+        let (_root, skipped) = extract(&[(EntryType::Regular, "../up", ""), (EntryType::Regular, "ROOT/absolute", "")]);
+        assert_eq!(skipped.unwrap().len(), 2);
+    }
+
+    #[test]
+    fn nothing_is_written_through_a_link_that_leads_out() {
+        let (_root, skipped) = extract(&[(EntryType::Symlink, "link", ".."), (EntryType::Regular, "link/file", "")]);
+        assert_eq!(skipped.unwrap(), ["link"]);
+    }
+
+    #[test]
+    fn nothing_is_written_through_links_that_lead_out_only_together() {
+        let entries = [
+            (EntryType::Symlink, "here", "."),
+            (EntryType::Symlink, "here/up", ".."),
+            (EntryType::Regular, "up/file", ""),
+        ];
+        assert!(extract(&entries).1.is_err());
+    }
+
+    #[test]
+    fn a_hard_link_is_left_out() {
+        assert_eq!(extract(&[(EntryType::Link, "passwd", "/etc/passwd")]).1.unwrap(), ["passwd"]);
+    }
+
+    #[test]
+    fn a_link_within_the_folder_is_kept() {
+        let (root, skipped) = extract(&[(EntryType::Regular, "a", ""), (EntryType::Symlink, "bin/b", "../a")]);
+        assert!(skipped.unwrap().is_empty() && root.path().join("out/bin/b").is_file());
+    }
+}

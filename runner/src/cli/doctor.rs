@@ -1,0 +1,185 @@
+//! `doctor`: all that a runner needs, each with how to put it right.
+
+use std::path::Path;
+
+use anstyle::AnsiColor;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::Args;
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
+use knotless_core::check::Status;
+use knotless_core::units::{show_duration, show_size};
+use knotless_core::{text, workflow};
+use knotless_host::permissions::NEEDED;
+use kube::Api;
+
+use super::terminal::{paint, say};
+use super::try_out::{Bench, Screen, Snapshot};
+use crate::disk::free_space;
+use crate::executor::kubernetes::{Cluster, Failure};
+use crate::git::{Git, Remote};
+use crate::options::WatchFlags;
+use crate::secrets::SecretsFile;
+
+const RENEW: &str = "run knotless-refresh, and check that its timer is running";
+
+/// It takes the runner's own flags, so that it can be given the same line.
+#[derive(Args)]
+#[command(mut_arg("repositories", |arg| arg.required(false)))]
+pub struct Doctor {
+    #[command(flatten)]
+    flags: WatchFlags,
+}
+
+#[derive(Default)]
+struct Findings {
+    faults: usize,
+}
+
+impl Findings {
+    fn add(&mut self, subject: &str, finding: Result<String>) -> bool {
+        match &finding {
+            Ok(fine) => say!("{}    {subject}: {}", paint(AnsiColor::Green.on_default(), "ok"), text::block(fine)),
+            Err(fault) => say!(
+                "{}  {subject}: {}",
+                paint(AnsiColor::Red.on_default(), "FAIL"),
+                text::block(&format!("{fault:#}"))
+            ),
+        }
+        self.faults += usize::from(finding.is_err());
+        finding.is_ok()
+    }
+}
+
+impl Doctor {
+    pub async fn run(self) -> Result<bool> {
+        let (flags, mut findings) = (self.flags, Findings::default());
+        let remotes = flags.repositories.iter().map(|url| Remote::new(url)).collect::<Result<Vec<_>>>()?;
+        let records = flags.records.as_deref().map(Remote::new).transpose()?;
+        for remote in &remotes {
+            findings.add(&format!("repository {remote}"), repository(remote, records.as_ref().unwrap_or(remote)).await);
+        }
+        findings.add("disk", flags.state.path().and_then(|dir| disk(&dir, flags.disk_floor)));
+        if flags.secrets.is_some() {
+            let inspected = SecretsFile::new(flags.secrets.clone()).inspect(&remotes);
+            findings.add(
+                "secrets",
+                inspected.map(|warnings| warnings.first().cloned().unwrap_or("the file can be used".to_owned())),
+            );
+        }
+        match Bench::open(&flags.sandbox).await {
+            Err(error) => drop(findings.add(
+                if flags.sandbox.executor == crate::Executor::Kubernetes { "kubeconfig" } else { "executor" },
+                Err(error),
+            )),
+            Ok(bench) => {
+                let mut usable = true;
+                if let Some(cluster) = bench.shop.backend.cluster() {
+                    let files: Vec<_> = cluster.access.files.iter().map(|file| file.display().to_string()).collect();
+                    findings.add("kubeconfig", Ok(format!("{}, namespace {}", files.join(":"), cluster.namespace)));
+                    findings.add("token", token(cluster));
+                    usable = permissions(cluster, &mut findings).await;
+                }
+                let smoke =
+                    if usable { smoke(&bench).await } else { Err(anyhow!("not tried; put the above right first")) };
+                findings.add("smoke Job", smoke);
+                bench.close().await;
+            }
+        }
+        Ok(findings.faults == 0)
+    }
+}
+
+async fn repository(code: &Remote, records: &Remote) -> Result<String> {
+    let scratch = tempfile::tempdir()?;
+    let git = Git { dir: scratch.path().to_owned(), interactive: false };
+    git.init(false)?;
+    let listing = git
+        .list(code)
+        .await
+        .map_err(|error| anyhow!("{error}\n  check the address, and this user's SSH key or credentials"))?;
+    git.init(listing.refs.values().any(|oid| oid.is_sha256()))?;
+    let advice = "give this user write access, or keep the records in another repository with --records URL";
+    git.probe(records).await.map_err(|error| anyhow!("cannot push to {records}: {error}\n  {advice}"))?;
+    Ok("it can be read, and takes pushes from this user".to_owned())
+}
+
+fn disk(dir: &Path, floor: u64) -> Result<String> {
+    let existing = dir.ancestors().find(|dir| dir.exists()).unwrap_or(dir);
+    tempfile::tempfile_in(existing).map_err(|error| {
+        anyhow!("cannot write in {}: {error}\n  run this as the runner's user, or pass --state-dir", existing.display())
+    })?;
+    let free = free_space(existing)?;
+    let summary = format!("{} is free in {}, and --disk-floor is {}", show_size(free), dir.display(), show_size(floor));
+    ensure!(free > floor, "{summary}\n  free some space, or lower --disk-floor");
+    Ok(summary)
+}
+
+fn token(cluster: &Cluster) -> Result<String> {
+    match cluster.access.life() {
+        None => Ok("it does not say when it expires".to_owned()),
+        Some((left, _)) if left.is_zero() => bail!("it has expired\n  {RENEW}"),
+        Some((left, true)) => bail!("it expires in {}\n  {RENEW}", show_duration(left)),
+        Some((left, false)) => Ok(format!("it expires in {}", show_duration(left))),
+    }
+}
+
+async fn permissions(cluster: &Cluster, findings: &mut Findings) -> bool {
+    let mut all = true;
+    for permission in NEEDED {
+        let mut denied = Vec::new();
+        for verb in permission.verbs {
+            let (resource, subresource) = permission.parts();
+            let attributes = ResourceAttributes {
+                namespace: Some(cluster.namespace.clone()),
+                group: Some(permission.group.to_owned()),
+                resource: Some(resource.to_owned()),
+                subresource: subresource.map(str::to_owned),
+                verb: Some((*verb).to_owned()),
+                ..Default::default()
+            };
+            let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
+            let review = &SelfSubjectAccessReview { spec, ..Default::default() };
+            match cluster
+                .access
+                .call(|client| async move { Api::all(client).create(&Default::default(), review).await })
+                .await
+            {
+                Ok(answer) => denied.extend(answer.status.is_none_or(|status| !status.allowed).then_some(*verb)),
+                Err(failure @ Failure::Token) => return findings.add("cluster", Err(failure.into())),
+                Err(failure) => {
+                    return findings.add(
+                        "cluster",
+                        Err(anyhow!("{failure}\n  check the server's address in the kubeconfig, and the network")),
+                    );
+                }
+            }
+        }
+        let finding = match denied.is_empty() {
+            true => Ok(permission.verbs.join(", ")),
+            false => {
+                Err(anyhow!("may not {}\n  run knotless-refresh --force, which puts the Role right", denied.join(", ")))
+            }
+        };
+        all &= findings.add(&format!("permission on {}", permission.resource), finding);
+    }
+    all
+}
+
+async fn smoke(bench: &Bench) -> Result<String> {
+    let tree = bench.scratch.path().join("smoke");
+    std::fs::create_dir_all(tree.join(workflow::DIR))?;
+    std::fs::write(
+        tree.join(workflow::DIR).join("doctor.yml"),
+        "on: {}\nsteps: [{ name: smoke, run: test -f .git/HEAD }]\n",
+    )?;
+    let snapshot = Snapshot::take(&tree, bench.scratch.path()).await?;
+    let files = snapshot.workflows().await?;
+    let workflow =
+        files.first().and_then(|file| file.workflow.as_ref()).context("git's global ignore rules hide .knotless")?;
+    eprintln!("running a smoke Job, which may wait for a node until --start-timeout");
+    let mut screen = Screen { printer: None, check: snapshot.check("doctor") };
+    bench.run(&snapshot, workflow, &mut screen).await;
+    let advice = "check --default-image and the pod's flags; docs/reference/failures.md says what to do for each cause";
+    ensure!(screen.check.status == Status::Success, "{}\n  {advice}", screen.check.reason);
+    Ok(screen.check.reason)
+}

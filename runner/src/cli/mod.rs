@@ -1,0 +1,155 @@
+//! The command line.
+
+mod artifacts;
+mod checks;
+mod doctor;
+mod lint;
+mod pulls;
+mod rerun;
+mod secret;
+mod session;
+mod signer;
+mod terminal;
+mod trust;
+mod try_out;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use knotless_core::text;
+use knotless_host::logging;
+use knotless_host::version::VERSION;
+
+use self::terminal::say;
+use crate::options::{Options, StateDir, WatchFlags};
+use crate::secrets::Keys;
+
+const NAME: &str = "knotless-run";
+
+/// Continuous integration and a merge queue for a git repository, run as Kubernetes Jobs.
+///
+/// Without a command it watches each REPO and runs its checks. The exit status is 0 for good; 1 when a check or a
+/// request did not pass, or a check is pending or absent; and 2 when it could not start.
+#[derive(Parser)]
+#[command(name = NAME, version = VERSION, args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    watch: WatchFlags,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a working tree's workflows now, streaming their output; nothing is recorded
+    Try(try_out::Try),
+    /// Report every problem in workflow files
+    Lint(lint::Lint),
+    /// Show the checks of a ref, a commit, a pull or a queue's batch
+    Checks(checks::Checks),
+    /// Ask for a new attempt at a workflow
+    Rerun(rerun::Rerun),
+    /// Open, list and close pulls
+    #[command(subcommand)]
+    Pull(pulls::PullCommand),
+    /// Show a pull: open, queued, merged, closed or ejected, with the reason
+    Show(pulls::Show),
+    /// Add to, remove from and list the merge queues
+    #[command(subcommand)]
+    Queue(pulls::QueueCommand),
+    /// Seal secrets to a repository's runners
+    #[command(subcommand)]
+    Secret(secret::Secret),
+    /// On the runner's host: list or extract a run's artifacts
+    Artifacts(artifacts::Artifacts),
+    /// Edit the working tree's .knotless/trust.yml
+    #[command(subcommand)]
+    Trust(trust::Trust),
+    /// Print this runner's public key, making it if there is none
+    Key(StateDir),
+    /// Check the kubeconfig, the token, the permissions, the repositories and the disk, and run a smoke Job
+    Doctor(doctor::Doctor),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+}
+
+/// A request that was understood and turned down: exit status 1, where any other error is 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Refusal(String);
+
+macro_rules! refuse {
+    ($($words:tt)*) => { return Err($crate::cli::Refusal(format!($($words)*)).into()) };
+}
+use refuse;
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    if cli.command.is_none() {
+        logging::init(NAME)
+    } else {
+        logging::init_for_warnings(NAME)
+    }
+    // The work is mostly waiting, and each further thread costs a small host memory.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let passed = runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(dispatch(cli)));
+    match passed {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::from(1),
+        Err(error) => {
+            eprintln!("error: {}", text::block(&format!("{error:#}")));
+            ExitCode::from(if error.is::<Refusal>() { 1 } else { 2 })
+        }
+    }
+}
+
+/// Tells whether all went well.
+async fn dispatch(cli: Cli) -> Result<bool> {
+    let Some(command) = cli.command else { return Ok(crate::watch(Options(cli.watch)).await?.passed()) };
+    match command {
+        Command::Try(command) => return command.run().await,
+        Command::Lint(command) => return command.run(),
+        Command::Checks(command) => return command.run().await,
+        Command::Doctor(command) => return command.run().await,
+        Command::Rerun(command) => command.run().await?,
+        Command::Pull(command) => command.run().await?,
+        Command::Show(command) => command.run().await?,
+        Command::Queue(command) => command.run().await?,
+        Command::Secret(command) => command.run().await?,
+        Command::Artifacts(command) => command.run()?,
+        Command::Trust(command) => command.run().await?,
+        Command::Key(state) => say!("{}", Keys::open(&state.path()?)?.public),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), NAME, &mut script);
+            terminal::write(&script);
+        }
+    }
+    Ok(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap_markdown::{MarkdownOptions, help_markdown_custom};
+
+    #[test]
+    fn the_reference_is_what_the_flags_say() {
+        let options =
+            MarkdownOptions::new().title("Command line".to_owned()).show_footer(false).show_table_of_contents(false);
+        let generated = help_markdown_custom::<super::Cli>(&options)
+            .replace(
+                "This document contains the help content for the `knotless-run` command-line program.",
+                "Generated from the flags by `UPDATE_DOCS=1 cargo test -p knotless-run --lib`.",
+            )
+            .replace("###### ", "");
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/cli.md");
+        if std::env::var_os("UPDATE_DOCS").is_some() {
+            std::fs::write(path, &generated).unwrap();
+        }
+        assert!(
+            std::fs::read_to_string(path).unwrap() == generated,
+            "{path} is stale: run this test with UPDATE_DOCS=1"
+        );
+    }
+}

@@ -1,0 +1,72 @@
+//! Standard output, which may be a terminal, a pipe that closes early, or a file.
+
+use std::io::{self, IsTerminal, Write};
+
+use anstyle::{AnsiColor, Style};
+use knotless_core::check::Status;
+
+use crate::ansi::Filter;
+
+/// `println!` would panic under `| head`.
+macro_rules! say {
+    ($($words:tt)*) => { $crate::cli::terminal::write(format!("{}\n", format_args!($($words)*)).as_bytes()) };
+}
+pub(super) use say;
+
+/// Tells nobody of a reader that has left: the command still has its cleaning up to do.
+pub fn write(bytes: &[u8]) {
+    let mut out = io::stdout().lock();
+    let _ = out.write_all(bytes).and_then(|()| out.flush());
+}
+
+fn has_colour() -> bool {
+    let wanted = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    wanted && io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+pub fn paint(style: Style, text: &str) -> String {
+    if has_colour() { format!("\x1b[0m{style}{text}{style:#}") } else { text.to_owned() }
+}
+
+pub fn status(status: Status) -> String {
+    let colour = match status {
+        Status::Success => AnsiColor::Green,
+        Status::Failure | Status::Error => AnsiColor::Red,
+        Status::Queued | Status::Running | Status::Cancelled => AnsiColor::Yellow,
+    };
+    paint(colour.on_default(), &status.to_string())
+}
+
+/// Prints steps' output: byte for byte, except that a terminal gets only its text and colours.
+pub struct LogPrinter {
+    filter: Option<Filter>,
+    at_line_start: bool,
+}
+
+impl LogPrinter {
+    pub fn new() -> Self {
+        Self { filter: io::stdout().is_terminal().then(Filter::default), at_line_start: true }
+    }
+
+    pub fn print(&mut self, bytes: &[u8]) {
+        self.at_line_start = bytes.last().map_or(self.at_line_start, |&last| last == b'\n');
+        match &mut self.filter {
+            Some(filter) => write(filter.for_terminal(bytes, has_colour()).as_bytes()),
+            None => write(bytes),
+        }
+    }
+
+    pub fn end_line(&mut self) {
+        if !self.at_line_start {
+            self.print(b"\n");
+        }
+    }
+
+    pub fn note(&mut self, line: &str) {
+        self.end_line();
+        say!(
+            "{}",
+            paint(AnsiColor::Cyan.on_default().bold(), &format!("==> {}", knotless_core::text::line(line, 2000)))
+        );
+    }
+}

@@ -1,0 +1,125 @@
+//! The state folder's bulk, and keeping it within bounds.
+
+mod caches;
+mod history;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use knotless_core::cause::Cause;
+use knotless_core::units::show_size;
+use tempfile::NamedTempFile;
+use tracing::warn;
+
+pub use self::caches::{Base, Caches};
+pub use self::history::{History, Kept, RunDir};
+use crate::util;
+
+/// Free space is looked at again after this much of a stream.
+const STRIDE: u64 = 1 << 20;
+
+pub struct Disk {
+    root: PathBuf,
+    floor: u64,
+    pub caches: Caches,
+    pub history: History,
+    /// The mirrors of the repositories that are being watched.
+    in_use: Vec<PathBuf>,
+}
+
+impl Disk {
+    /// The caller holds the folder's lock, so whatever is in `work/` was left by a runner that is gone.
+    pub fn open(root: &Path, floor: u64, cache_max: u64, repositories: &[String]) -> io::Result<Arc<Self>> {
+        util::remove_tree(&root.join("work"));
+        ["work", "mirrors", "caches", "runs"].iter().try_for_each(|name| util::private_dir(&root.join(name)))?;
+        let (caches, history) = (Caches::new(root.join("caches"), cache_max), History::new(root));
+        let mut disk = Self { root: root.to_owned(), floor, caches, history, in_use: Vec::new() };
+        disk.in_use = repositories.iter().map(|name| disk.mirror(name)).collect();
+        disk.caches.trim();
+        Ok(Arc::new(disk))
+    }
+
+    pub fn work(&self) -> PathBuf {
+        self.root.join("work")
+    }
+
+    pub fn mirror(&self, repository: &str) -> PathBuf {
+        self.root.join("mirrors").join(util::digest(repository) + ".git")
+    }
+
+    pub fn floor(&self) -> u64 {
+        self.floor
+    }
+
+    pub fn free(&self) -> u64 {
+        free_space(&self.root).unwrap_or(u64::MAX)
+    }
+
+    /// Evicts what can be made again, the least missed first, until `bytes` more fit above the floor.
+    pub fn make_room(&self, bytes: u64) -> Result<(), Cause> {
+        while self.free() < self.floor.saturating_add(bytes) {
+            let (free, floor) = (show_size(self.free()), show_size(self.floor));
+            let evicted = self.caches.evict().or_else(|| self.evict_mirror()).or_else(|| self.history.evict());
+            let Some(evicted) = evicted else {
+                let why =
+                    format!("{free} is free, {} more is needed, and --disk-floor keeps {floor}", show_size(bytes));
+                warn!("disk pressure: nothing is left to evict: {why}");
+                return Err(Cause::Disk(why));
+            };
+            warn!("disk pressure: {free} is free and --disk-floor is {floor}; evicted {evicted}");
+        }
+        Ok(())
+    }
+
+    fn evict_mirror(&self) -> Option<String> {
+        let unwatched = util::entries(&self.root.join("mirrors")).find(|mirror| !self.in_use.contains(mirror))?;
+        std::fs::remove_dir_all(unwatched)
+            .ok()
+            .map(|()| "the mirror of a repository that is no longer watched".to_owned())
+    }
+
+    pub fn incoming(self: &Arc<Self>) -> Result<Incoming, Cause> {
+        let file = NamedTempFile::new_in(self.work()).map_err(|error| trouble("cannot make a file", &error))?;
+        Ok(Incoming { disk: self.clone(), file, size: 0, granted: 0 })
+    }
+}
+
+pub fn free_space(path: &Path) -> io::Result<u64> {
+    let stats = rustix::fs::statvfs(path)?;
+    Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
+}
+
+/// An archive on its way from an agent. It is never looked into, and vanishes unless it is kept.
+pub struct Incoming {
+    disk: Arc<Disk>,
+    file: NamedTempFile,
+    size: u64,
+    granted: u64,
+}
+
+impl Incoming {
+    pub fn write(&mut self, bytes: &[u8]) -> Result<(), Cause> {
+        self.size += bytes.len() as u64;
+        if self.size > self.granted {
+            self.disk.make_room(STRIDE)?;
+            self.granted = self.size + STRIDE;
+        }
+        self.file.write_all(bytes).map_err(|error| trouble("cannot store an archive", &error))
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    pub fn keep(self, path: &Path) -> Result<(), Cause> {
+        self.file.persist(path).map(drop).map_err(|failed| trouble("cannot store an archive", &failed.error))
+    }
+}
+
+/// The cause for a failure on the runner's own host.
+pub fn trouble(doing: &str, error: &dyn std::fmt::Display) -> Cause {
+    let message = format!("{doing}: {error:#}");
+    let full = ["No space left", "Disk quota exceeded", "Out of diskspace"].iter().any(|sign| message.contains(sign));
+    if full { Cause::Disk(message) } else { Cause::Host(message) }
+}

@@ -1,0 +1,125 @@
+//! Getting the agent into a container that has little more than `sh`.
+//!
+//! The container's command waits on a named pipe. An exec uploads the agent and opens that gate, and the command
+//! then becomes the agent, as process 1. The exec lives on as a relay to it.
+
+use std::borrow::Cow;
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use knotless_agent::protocol;
+use knotless_agent::wire::{self, CHUNK, HEADER, Header};
+use knotless_core::cause::Cause;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+
+use super::Pipe;
+
+pub const AGENT_DIR: &str = "/.knotless";
+pub const WORK_DIR: &str = "/work";
+const EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent"));
+const LACKS: &str = "knotless-lacks ";
+/// For each exchange of the handshake.
+pub const ANSWER_WITHIN: Duration = Duration::from_secs(10);
+
+pub struct Agent {
+    pub binary: Cow<'static, [u8]>,
+    /// As the node label `kubernetes.io/arch` has it.
+    pub arch: &'static str,
+}
+
+impl Agent {
+    pub fn load(file: Option<&Path>) -> Result<Self> {
+        let binary = match file {
+            Some(file) => {
+                std::fs::read(file).with_context(|| format!("cannot read --agent {}", file.display()))?.into()
+            }
+            None => Cow::Borrowed(EMBEDDED),
+        };
+        if binary.is_empty() && file.is_none() {
+            bail!("this build has no agent, since it was not made for Linux\n  pass --agent FILE");
+        }
+        let arch = match binary.get(18..20).filter(|_| binary.starts_with(b"\x7fELF")) {
+            Some([0x3e, 0]) => "amd64",
+            Some([0xb7, 0]) => "arm64",
+            Some([0x28, 0]) => "arm",
+            Some([0x03, 0]) => "386",
+            Some([0x15, 0]) => "ppc64le",
+            Some([0, 0x16]) => "s390x",
+            Some([0xf3, 0]) => "riscv64",
+            _ => bail!("the agent (--agent) is not a Linux program for an architecture that Kubernetes knows"),
+        };
+        Ok(Self { binary, arch })
+    }
+
+    /// The script of each exec.
+    pub fn relay_script(&self) -> String {
+        let size = self.binary.len();
+        format!(
+            "cd {AGENT_DIR} || exit; if [ -x agent ]; then echo knotless-has-agent; exec ./agent relay {AGENT_DIR}; fi; \
+             echo knotless-wants-agent; head -c {size} >upload$$ && chmod 755 upload$$ && exec ./upload$$ install {AGENT_DIR} {size}"
+        )
+    }
+
+    /// Takes a fresh exec of [`Self::relay_script`] as far as the agent's greeting.
+    pub async fn connect(&self, mut pipe: Pipe) -> Result<Pipe, String> {
+        match self.upload_if_wanted(&mut pipe).await {
+            Ok(()) => greet(pipe).await,
+            Err(error) => Err(pipe.explain(&error).await),
+        }
+    }
+
+    async fn upload_if_wanted(&self, pipe: &mut Pipe) -> io::Result<()> {
+        let mut marker = String::new();
+        timeout(ANSWER_WITHIN, (&mut pipe.read).take(64).read_line(&mut marker)).await??;
+        match marker.trim_end() {
+            "knotless-has-agent" => return Ok(()),
+            "knotless-wants-agent" => {}
+            _ => return Err(io::Error::other("the stream ended before the container answered")),
+        }
+        for chunk in self.binary.chunks(CHUNK) {
+            timeout(ANSWER_WITHIN, pipe.write.write_all(chunk)).await??;
+        }
+        // Nothing more may be sent before the greeting: busybox's `head` reads ahead.
+        Ok(timeout(3 * ANSWER_WITHIN, pipe.read.fill_buf()).await?.map(drop)?)
+    }
+}
+
+pub async fn greet(mut pipe: Pipe) -> Result<Pipe, String> {
+    let mut header = [0; HEADER];
+    let greeted = async {
+        timeout(ANSWER_WITHIN, pipe.read.read_exact(&mut header)).await??;
+        match Header::decode(header)? {
+            Header::Hello { version } if version == u64::from(protocol::VERSION) => Ok(()),
+            _ => {
+                Err(wire::invalid("the agent speaks another version of the protocol; rebuild the one given by --agent"))
+            }
+        }
+    };
+    match greeted.await {
+        Ok(()) => Ok(pipe),
+        Err(error) => Err(pipe.explain(&error).await),
+    }
+}
+
+/// The container's own script. Kubernetes rewrites `$$` and `$(`, so it has neither.
+pub fn container_script(patience: Duration) -> String {
+    format!(
+        "for tool in mkfifo head chmod; do command -v $tool >/dev/null || {{ echo {LACKS}$tool >&2; exit 127; }}; done; \
+         cd {AGENT_DIR} && mkfifo gate && read line <gate; exec ./agent serve {AGENT_DIR} {WORK_DIR} {}",
+        patience.as_secs()
+    )
+}
+
+/// From what a container said as it ended, or its runtime as it failed to start it.
+pub fn missing_tool(image: &str, message: &str) -> Option<Cause> {
+    let no_shell = message.contains("\"sh\"") || message.contains("`sh`");
+    let tool = match message.split_once(LACKS) {
+        Some((_, rest)) => rest.split_whitespace().next()?,
+        None if no_shell && message.contains("not found") => "sh",
+        None => return None,
+    };
+    Some(Cause::MissingTool { image: image.to_owned(), tool: tool.to_owned() })
+}

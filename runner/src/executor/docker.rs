@@ -1,0 +1,178 @@
+//! A container for each run, through the `docker` command.
+
+use std::ffi::OsStr;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::anyhow;
+use knotless_core::cause::Cause;
+use knotless_core::check::Phase;
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+use tokio::sync::{Mutex, watch};
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use super::bootstrap::{self, AGENT_DIR, WORK_DIR};
+use super::{Common, Pipe, Request, Waiting};
+
+const LABEL: &str = "knotless-run/instance";
+const CALL_WITHIN: Duration = Duration::from_secs(60);
+const ATTACH_WITHIN: Duration = Duration::from_secs(30);
+
+/// Proves that there is an engine, and removes what an earlier life of this runner left in it.
+pub(super) async fn open(instance: &str) -> anyhow::Result<()> {
+    let listed = docker(["ps", "--all", "--quiet", "--filter", &format!("label={LABEL}={instance}")]).await;
+    let left = listed.map_err(|why| anyhow!("--executor docker cannot reach an engine: {why}"))?;
+    for container in left.lines() {
+        remove(container).await;
+    }
+    Ok(())
+}
+
+pub struct Container {
+    common: Arc<Common>,
+    request: Request,
+    /// The engine finishes a creation even if we stop waiting for it, so a removal has to wait.
+    creation: Mutex<Option<JoinHandle<Result<String, String>>>>,
+}
+
+impl Container {
+    pub(super) fn new(common: Arc<Common>, request: Request) -> Self {
+        Self { common, request, creation: Mutex::default() }
+    }
+
+    pub(super) async fn start(&self, waiting: &watch::Sender<Option<Waiting>>) -> Result<Pipe, Cause> {
+        let Request { name, image, .. } = &self.request;
+        if docker(["image", "inspect", "--format=.", "--", image]).await.is_err() {
+            let (reason, limit) = (format!("pulling the image {image}"), self.common.flags.start_timeout);
+            waiting.send_replace(Some(Waiting { phase: Phase::Image, reason: reason.clone(), blocked: false }));
+            let pulled = timeout(limit, call(["pull", "--quiet", "--", image], &[])).await;
+            let pulled = pulled.map_err(|_| Cause::StartTimeout { limit, waiting: reason })?;
+            pulled.map_err(|message| Cause::Image { image: image.clone(), message })?;
+        }
+        let failed = |message: String| bootstrap::missing_tool(image, &message).unwrap_or(Cause::Sandbox(message));
+        self.create().await.map_err(failed)?;
+        call(["cp", "-", &format!("{name}:/")], &folders()).await.map_err(failed)?;
+        docker(["start", name]).await.map_err(failed)?;
+        info!("container {name} started for {}", self.request.check);
+        self.reattach().await
+    }
+
+    async fn create(&self) -> Result<String, String> {
+        let (Request { name, image, size, .. }, flags) = (&self.request, &self.common.flags);
+        let mut args: Vec<String> =
+            ["create", "--no-healthcheck", "--entrypoint=sh", "--workdir=/"].map(Into::into).into();
+        args.extend([format!("--name={name}"), format!("--label={LABEL}={}", self.common.instance)]);
+        args.push("--label=app.kubernetes.io/managed-by=knotless-run".to_owned());
+        args.push(format!("--cpu-shares={}", (size.cpu.millis * 1024 / 1000).clamp(2, 262_144)));
+        if let Some(memory) = &size.memory {
+            args.extend([format!("--memory={}", memory.bytes), format!("--memory-swap={}", memory.bytes)]);
+        }
+        if let Some(uid) = flags.run_as {
+            args.extend([
+                format!("--user={uid}:{uid}"),
+                "--cap-drop=ALL".into(),
+                "--security-opt=no-new-privileges".into(),
+            ]);
+        }
+        args.extend(["--".into(), image.clone(), "-c".into(), bootstrap::container_script(flags.agent_timeout)]);
+        let mut creation = self.creation.lock().await;
+        let created = creation.insert(tokio::spawn(docker(args))).await;
+        *creation = None;
+        created.map_err(|error| error.to_string())?
+    }
+
+    pub(super) async fn reattach(&self) -> Result<Pipe, Cause> {
+        let (agent, started) = (&self.common.agent, Instant::now());
+        loop {
+            let mut exec = Command::new("docker");
+            exec.args(["exec", "--interactive", &self.request.name, "sh", "-c", &agent.relay_script()]);
+            let pipe =
+                Pipe::through(&mut exec).map_err(|error| Cause::Sandbox(format!("cannot run docker: {error}")))?;
+            let why = match agent.connect(pipe).await {
+                Ok(pipe) => return Ok(pipe),
+                Err(why) => why,
+            };
+            if let Some(cause) = self.post_mortem().await {
+                return Err(cause);
+            }
+            if started.elapsed() > ATTACH_WITHIN {
+                return Err(Cause::Sandbox(format!("cannot attach to the container: {why}")));
+            }
+            sleep(Duration::from_millis(200)).await;
+        }
+    }
+
+    async fn post_mortem(&self) -> Option<Cause> {
+        let Request { name, image, size, .. } = &self.request;
+        let state =
+            docker(["inspect", "--format={{.State.Status}} {{.State.OOMKilled}} {{.State.ExitCode}}", name]).await;
+        let state = match state {
+            Err(why) => return why.to_lowercase().contains("no such").then_some(Cause::Deleted("container")),
+            Ok(state) => state,
+        };
+        match state.split_whitespace().collect::<Vec<_>>()[..] {
+            ["removing", ..] => Some(Cause::Deleted("container")),
+            ["exited" | "dead", "true", _] => {
+                Some(Cause::OutOfMemory { limit: size.memory.as_ref().map(|memory| memory.shown.clone()) })
+            }
+            ["exited" | "dead", _, code] => {
+                let logs = Command::new("docker").args(["logs", "--tail=5", name]).output().await.ok()?;
+                let said = String::from_utf8_lossy(&logs.stderr);
+                let ended = || Cause::Sandbox(format!("the container ended with code {code} {}", said.trim()));
+                Some(bootstrap::missing_tool(image, &said).unwrap_or_else(ended))
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) async fn remove(&self) {
+        if let Some(creation) = self.creation.lock().await.take() {
+            let _ = creation.await;
+        }
+        remove(&self.request.name).await;
+    }
+}
+
+async fn remove(container: &str) {
+    match docker(["rm", "--force", "--volumes", container]).await {
+        Err(why) if !why.to_lowercase().contains("no such") => {
+            warn!("cannot remove the container {container}, which the next start will: {why}");
+        }
+        _ => info!("container {container} removed"),
+    }
+}
+
+/// Copied in, since the folders that Docker makes are root's alone.
+fn folders() -> Vec<u8> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for folder in [AGENT_DIR, WORK_DIR] {
+        let mut header = tar::Header::new_gnu();
+        header.set_entry_type(tar::EntryType::Directory);
+        header.set_mode(0o777);
+        header.set_size(0);
+        archive.append_data(&mut header, &folder[1..], std::io::empty()).expect("writing to memory");
+    }
+    archive.into_inner().expect("writing to memory")
+}
+
+async fn docker(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<String, String> {
+    timeout(CALL_WITHIN, call(args, &[])).await.map_err(|_| "the engine did not answer".to_owned())?
+}
+
+async fn call(args: impl IntoIterator<Item = impl AsRef<OsStr>>, input: &[u8]) -> Result<String, String> {
+    let mut command = Command::new("docker");
+    command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let spawned = command.kill_on_drop(true).process_group(0).spawn();
+    let mut child = spawned.map_err(|error| format!("cannot run docker: {error}"))?;
+    if let Some(mut stdin) = child.stdin.take() {
+        // A docker that stops reading says why in its status.
+        let _ = stdin.write_all(input).await;
+    }
+    let output = child.wait_with_output().await.map_err(|error| error.to_string())?;
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
+    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+}

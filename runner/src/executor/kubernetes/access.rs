@@ -1,0 +1,197 @@
+//! The kubeconfig, reloaded while the runner runs, and what the cluster thinks of its token.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use jiff::Timestamp;
+use knotless_core::cause::Cause;
+use knotless_core::units::show_duration;
+use knotless_host::kubeconfig::{self, LoadError, Loaded};
+use kube::Client;
+use notify::RecursiveMode;
+use tokio::sync::{Notify, watch};
+use tracing::{error, info};
+
+use crate::options::ClusterFlags;
+use crate::util::{self, Complaint, lock};
+
+const CALL_WITHIN: Duration = Duration::from_secs(15);
+const POLL: Duration = Duration::from_secs(5);
+/// A token that has not expired may have met a server that was still starting, so it gets another try.
+const SECOND_CHANCE: Duration = Duration::from_secs(30);
+
+pub struct Access {
+    pub files: Vec<PathBuf>,
+    pub context: Option<String>,
+    current: watch::Sender<Credentials>,
+    /// When the cluster last turned the present credentials down.
+    rejected: Mutex<Option<Instant>>,
+    broken: tokio::sync::Mutex<Complaint>,
+}
+
+#[derive(Clone)]
+pub struct Credentials {
+    pub client: Client,
+    fingerprint: String,
+    /// How often they have been accepted again after a rejection.
+    revivals: u32,
+    issued: Option<Timestamp>,
+    pub expires: Option<Timestamp>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("{}", Cause::Token)]
+    Token,
+    /// The server understood, and said no.
+    #[error("{message}")]
+    Status { code: u16, message: String },
+    #[error("the API server cannot be reached: {0}")]
+    Unreachable(String),
+}
+
+impl Access {
+    /// Also returns the context's namespace.
+    pub(super) async fn open(flags: &ClusterFlags) -> Result<(Arc<Self>, Option<String>)> {
+        let (files, context) = (flags.kubeconfigs(), flags.context.clone());
+        let loaded = kubeconfig::load(&files, context.as_deref()).await.map_err(|error| match error {
+            LoadError::Context { .. } => anyhow!("{error}\n  pass --context NAME"),
+            _ => anyhow!("{error}\n  pass --kubeconfig PATH, or choose --executor docker or --executor shell"),
+        })?;
+        let namespace = loaded.namespace.clone();
+        let current = watch::Sender::new(Credentials::new(loaded).map_err(|error| error.context("--kubeconfig"))?);
+        Ok((
+            Arc::new(Self { files, context, current, rejected: Mutex::default(), broken: Default::default() }),
+            namespace,
+        ))
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Credentials> {
+        self.current.subscribe()
+    }
+
+    pub fn generation(&self) -> String {
+        let current = self.current.borrow();
+        format!("{}.{}", current.fingerprint, current.revivals)
+    }
+
+    /// How long the token has left, and whether that is short enough for an alert.
+    pub fn life(&self) -> Option<(Duration, bool)> {
+        let Credentials { issued, expires, .. } = *self.current.borrow();
+        let left = Duration::try_from(expires?.duration_since(Timestamp::now())).unwrap_or_default();
+        Some((left, left < kubeconfig::alert_window(issued, expires?)))
+    }
+
+    /// While this holds, nothing is sent to the cluster.
+    pub fn is_rejected(&self) -> bool {
+        let expired = self.life().is_some_and(|(left, _)| left.is_zero());
+        lock(&self.rejected).is_some_and(|when| expired || when.elapsed() < SECOND_CHANCE)
+    }
+
+    pub(super) fn was_rejected(&self) -> bool {
+        lock(&self.rejected).is_some()
+    }
+
+    pub async fn call<T, F: Future<Output = kube::Result<T>>>(
+        &self,
+        request: impl Fn(Client) -> F,
+    ) -> Result<T, Failure> {
+        loop {
+            if self.is_rejected() {
+                return Err(Failure::Token);
+            }
+            // Taken anew for each call: a run may outlive the token that it began with.
+            let used = self.current.borrow().clone();
+            let answer = tokio::time::timeout(CALL_WITHIN, request(used.client.clone())).await;
+            match answer
+                .map_err(|_| Failure::Unreachable(format!("no answer within {}", show_duration(CALL_WITHIN))))?
+            {
+                Ok(value) => {
+                    self.accept(&used);
+                    return Ok(value);
+                }
+                Err(error) if is_rejection(&error) => self.reject(&used).await,
+                Err(kube::Error::Api(status)) if !matches!(status.code, 408 | 429 | 502..=504) => {
+                    return Err(Failure::Status { code: status.code, message: status.message });
+                }
+                Err(error) => return Err(Failure::Unreachable(kubeconfig::describe(&error))),
+            }
+        }
+    }
+
+    fn accept(&self, used: &Credentials) {
+        let is_current = self.current.borrow().fingerprint == used.fingerprint;
+        if is_current && lock(&self.rejected).take_if(|when| when.elapsed() >= SECOND_CHANCE).is_some() {
+            info!("the cluster accepts the token again");
+            self.current.send_modify(|current| current.revivals += 1);
+        }
+    }
+
+    pub(super) async fn reject(&self, used: &Credentials) {
+        // The next token may be on disk already.
+        self.reload().await;
+        let is_current = self.current.borrow().fingerprint == used.fingerprint;
+        if is_current && lock(&self.rejected).replace(Instant::now()).is_none() {
+            error!("{}", Cause::Token);
+        }
+    }
+
+    pub(super) async fn keep_fresh(&self) {
+        let (changed, mut ending) = (Arc::new(Notify::new()), Complaint::default());
+        // The folders, since a rename replaces the file; a link's target may be in another.
+        let files =
+            self.files.iter().flat_map(|file| [std::path::absolute(file).ok(), file.canonicalize().ok()]).flatten();
+        let folders = files.filter_map(|file| Some((file.parent()?.to_owned(), RecursiveMode::NonRecursive)));
+        let hint = changed.clone();
+        let _watcher = util::watch_folders(folders, move |_| hint.notify_one());
+        loop {
+            if let Some((left, true)) = self.life() {
+                let when = if left.is_zero() {
+                    "has expired".to_owned()
+                } else {
+                    format!("expires in {}", show_duration(left))
+                };
+                ending.raise_as(self.generation(), &format!("the cluster token {when}; run knotless-refresh"));
+            }
+            if tokio::time::timeout(POLL, changed.notified()).await.is_ok() {
+                // A rewrite in place comes as several events, the first for an empty file.
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+            self.reload().await;
+        }
+    }
+
+    async fn reload(&self) {
+        let mut broken = self.broken.lock().await;
+        let reloaded = async {
+            let loaded = kubeconfig::load(&self.files, self.context.as_deref()).await?;
+            let is_new = loaded.fingerprint != self.current.borrow().fingerprint;
+            is_new.then(|| Credentials::new(loaded)).transpose()
+        };
+        match reloaded.await {
+            Err(error) => broken.raise(format!("{error:#}; keeping the last good credentials")),
+            Ok(new) => {
+                broken.clear();
+                if let Some(new) = new {
+                    let until =
+                        new.expires.map(|end| format!("; its credential lasts until {end:.0}")).unwrap_or_default();
+                    *lock(&self.rejected) = None;
+                    self.current.send_replace(new);
+                    info!("reloaded the kubeconfig{until}");
+                }
+            }
+        }
+    }
+}
+
+impl Credentials {
+    fn new(Loaded { config, fingerprint, issued, expires, .. }: Loaded) -> Result<Self> {
+        Ok(Self { client: kubeconfig::client(config)?, fingerprint, revivals: 0, issued, expires })
+    }
+}
+
+pub(super) fn is_rejection(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == 401)
+}

@@ -1,0 +1,94 @@
+//! An exec as a byte pipe: a WebSocket of our own, or `kubectl exec`.
+
+use std::path::Path;
+
+use bytes::{BufMut, BytesMut};
+use futures::{SinkExt, StreamExt};
+use knotless_agent::wire::CHUNK;
+use kube::api::AttachParams;
+use kube::client::Connection;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+use tokio::process::Command;
+use tokio_tungstenite::tungstenite::Message;
+
+use super::manifest::CONTAINER;
+use super::{Cluster, Failure};
+use crate::executor::pipe::{Pipe, Remarks};
+
+const STDIN: u8 = 0;
+const STDOUT: u8 = 1;
+
+impl Cluster {
+    /// A pipe to the pod's agent, which is uploaded if it is not there yet.
+    pub(super) async fn attach(&self, pod: &str) -> Result<Pipe, String> {
+        let script = self.common.agent.relay_script();
+        let pipe = match &self.common.flags.cluster.kubectl {
+            Some(kubectl) => self.exec_with(kubectl, pod, &script),
+            None => self.exec(pod, &script).await.map_err(|failure| failure.to_string()),
+        };
+        self.common.agent.connect(pipe?).await
+    }
+
+    fn exec_with(&self, kubectl: &Path, pod: &str, script: &str) -> Result<Pipe, String> {
+        if self.access.is_rejected() {
+            return Err(Failure::Token.to_string());
+        }
+        let mut command = Command::new(kubectl);
+        match &self.access.files[..] {
+            [file] => command.arg("--kubeconfig").arg(file),
+            files => command.env("KUBECONFIG", std::env::join_paths(files).map_err(|error| error.to_string())?),
+        };
+        command.args(self.access.context.iter().map(|context| format!("--context={context}")));
+        command.args(["--namespace", &self.namespace, "exec", "-i", pod, "-c", CONTAINER, "--", "sh", "-c", script]);
+        Pipe::through(&mut command).map_err(|error| format!("cannot run --kubectl {}: {error}", kubectl.display()))
+    }
+
+    /// Not kube's `AttachedProcess`, whose small buffers halve the rate.
+    async fn exec(&self, pod: &str, script: &str) -> Result<Pipe, Failure> {
+        let pods = kube::core::Request::new(format!("/api/v1/namespaces/{}/pods", self.namespace));
+        let params = AttachParams::default().container(CONTAINER).stdin(true);
+        let connect = |client: kube::Client| {
+            let request = pods.exec(pod, ["sh", "-c", script], &params);
+            async move { client.connect(request.map_err(kube::Error::BuildRequest)?).await }
+        };
+        let connection = self.access.call(connect).await?;
+        let (near, far) = tokio::io::duplex(CHUNK);
+        let (read, write) = tokio::io::split(near);
+        Ok(Pipe::new(read, write, |remarks| carry(connection, far, remarks)))
+    }
+}
+
+/// Each message starts with its channel's number. The server's verdict on the exec is a remark like any other.
+async fn carry(connection: Connection, far: DuplexStream, remarks: Remarks) {
+    let (mut sink, mut stream) = connection.into_stream().split();
+    let (mut input, mut output) = tokio::io::split(far);
+    let upwards = async {
+        let mut buffer = BytesMut::new();
+        loop {
+            buffer.reserve(CHUNK / 2);
+            buffer.put_u8(STDIN);
+            let read = input.read_buf(&mut buffer).await;
+            if !matches!(read, Ok(1..)) || sink.send(Message::Binary(buffer.split().freeze())).await.is_err() {
+                // What is still coming down may say why.
+                return std::future::pending().await;
+            }
+        }
+    };
+    let downwards = async {
+        while let Some(Ok(message)) = stream.next().await {
+            let Message::Binary(message) = message else { continue };
+            match message.split_first() {
+                Some((&STDOUT, bytes)) if output.write_all(bytes).await.is_err() => return,
+                Some((&STDOUT, _)) | None => {}
+                Some((_, bytes)) => match serde_json::from_slice::<kube::core::Status>(bytes) {
+                    Ok(status) => remarks.add(status.message.as_bytes()),
+                    Err(_) => remarks.add(bytes),
+                },
+            }
+        }
+    };
+    tokio::select! {
+        () = upwards => {}
+        () = downwards => {}
+    }
+}

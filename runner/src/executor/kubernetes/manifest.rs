@@ -1,0 +1,144 @@
+//! The objects of one run. Of a workflow, only its image and the name of its size reach them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+use knotless_host::version::VERSION;
+use serde_json::{Value, json};
+
+use crate::executor::bootstrap::{self, AGENT_DIR, WORK_DIR};
+use crate::executor::{Common, Request};
+
+pub const CONTAINER: &str = "run";
+pub const INSTANCE: &str = "knotless-run/instance";
+pub const RUN: &str = "knotless-run/run";
+/// Long enough for a runner to read why a Job ended.
+const TTL_SECONDS: u32 = 30;
+
+/// Private, shared, link-local (where cloud metadata lives), loopback, multicast and reserved ranges.
+const NOT_PUBLIC_V4: [&str; 11] = [
+    "0.0.0.0/8",
+    "10.0.0.0/8",
+    "100.64.0.0/10",
+    "127.0.0.0/8",
+    "169.254.0.0/16",
+    "172.16.0.0/12",
+    "192.0.0.0/24",
+    "192.168.0.0/16",
+    "198.18.0.0/15",
+    "224.0.0.0/4",
+    "240.0.0.0/4",
+];
+const PUBLIC_V6: &str = "2000::/3";
+
+/// It has no pod until its `parallelism` is raised, once the policy is there. A suspended Job would do as well, but
+/// its deadline does not run, so a runner that died in between would leave it for ever.
+pub(super) fn job(common: &Common, request: &Request, deadline: Duration) -> Job {
+    let (flags, check) = (&common.flags, &request.check);
+    let placement = &flags.cluster;
+    let memory = request.size.memory.as_ref().map(|memory| ("memory", memory.quantity()));
+    let requests: BTreeMap<_, _> =
+        memory.clone().into_iter().chain([("cpu", format!("{}m", request.size.cpu.millis))]).collect();
+    let platform = [("kubernetes.io/os", "linux"), ("kubernetes.io/arch", common.agent.arch)];
+    let chosen = placement.node_selector.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+    let tolerations = placement.toleration.iter().map(|toleration| {
+        let operator = if toleration.value.is_some() { "Equal" } else { "Exists" };
+        json!({ "key": toleration.key, "operator": operator, "value": toleration.value, "effect": toleration.effect })
+    });
+    let container = json!({
+        "name": CONTAINER,
+        "image": request.image,
+        "command": ["sh", "-c", bootstrap::container_script(flags.agent_timeout)],
+        "workingDir": WORK_DIR,
+        "resources": { "requests": requests, "limits": BTreeMap::from_iter(memory) },
+        "volumeMounts": [{ "name": "agent", "mountPath": AGENT_DIR }, { "name": "work", "mountPath": WORK_DIR }],
+        // Steps write to the agent and never to the container's log, so this holds the agent's last words alone.
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": flags.run_as.map(|_| json!({ "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] } })),
+    });
+    let pod = json!({
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": false,
+        "enableServiceLinks": false,
+        // Process 1 ignores SIGTERM, so a longer grace would only be waited out.
+        "terminationGracePeriodSeconds": 1,
+        "nodeSelector": platform.into_iter().chain(chosen).collect::<BTreeMap<_, _>>(),
+        "tolerations": tolerations.collect::<Value>(),
+        "runtimeClassName": placement.runtime_class,
+        "imagePullSecrets": placement.image_pull_secret.iter().map(|name| json!({ "name": name })).collect::<Value>(),
+        "securityContext": flags.run_as.map(|uid| json!({
+            "runAsNonRoot": true, "runAsUser": uid, "runAsGroup": uid, "seccompProfile": { "type": "RuntimeDefault" },
+        })),
+        "containers": [container],
+        "volumes": [{ "name": "agent", "emptyDir": {} }, { "name": "work", "emptyDir": {} }],
+    });
+    typed(json!({
+        "metadata": {
+            "name": request.name,
+            "labels": labels(common, request),
+            "annotations": {
+                "knotless-run/version": VERSION,
+                "knotless-run/workflow": check.workflow,
+                "knotless-run/event": check.target.event,
+                "knotless-run/ref": check.target.git_ref,
+                "knotless-run/commit": check.target.commit,
+            },
+        },
+        "spec": {
+            "parallelism": 0,
+            "completions": 1,
+            "backoffLimit": 0,
+            "activeDeadlineSeconds": seconds(deadline),
+            "ttlSecondsAfterFinished": TTL_SECONDS,
+            "template": {
+                "metadata": {
+                    "labels": labels(common, request),
+                    "annotations": {
+                        "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+                        "karpenter.sh/do-not-disrupt": "true",
+                    },
+                },
+                "spec": pod,
+            },
+        },
+    }))
+}
+
+pub(super) fn policy(common: &Common, request: &Request, job_uid: &str) -> NetworkPolicy {
+    let public = [json!({ "cidr": "0.0.0.0/0", "except": NOT_PUBLIC_V4 }), json!({ "cidr": PUBLIC_V6 })];
+    let allowed =
+        common.flags.cluster.allow_egress.iter().map(IpNet::trunc).map(|net| json!({ "cidr": net.to_string() }));
+    let blocks: Value = public.into_iter().chain(allowed).map(|block| json!({ "ipBlock": block })).collect();
+    typed(json!({
+        "metadata": {
+            "name": request.name,
+            "labels": labels(common, request),
+            "ownerReferences": [{ "apiVersion": "batch/v1", "kind": "Job", "name": request.name, "uid": job_uid }],
+        },
+        "spec": {
+            "podSelector": { "matchLabels": { RUN: request.name } },
+            "policyTypes": ["Ingress", "Egress"],
+            "egress": [
+                // To any address: a pod's resolver may be a service, a node or a link-local cache.
+                { "ports": [{ "protocol": "UDP", "port": 53 }, { "protocol": "TCP", "port": 53 }] },
+                { "to": blocks },
+            ],
+        },
+    }))
+}
+
+/// The API takes at most 2^31 - 1.
+pub fn seconds(duration: Duration) -> u64 {
+    (duration.as_secs_f64().ceil() as u64).min(i32::MAX as u64)
+}
+
+fn labels(common: &Common, request: &Request) -> Value {
+    json!({ "app.kubernetes.io/managed-by": "knotless-run", INSTANCE: common.instance, RUN: request.name })
+}
+
+fn typed<T: serde::de::DeserializeOwned>(object: Value) -> T {
+    serde_json::from_value(object).expect("the manifest has the shape of its kind")
+}

@@ -1,0 +1,94 @@
+//! A Job for each run.
+
+mod access;
+mod diagnosis;
+mod exec;
+mod janitor;
+mod job;
+mod manifest;
+mod sightings;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use k8s_openapi::NamespaceResourceScope;
+use knotless_host::paths::DEFAULT_NAMESPACE;
+use kube::{Api, Resource};
+use tokio::sync::Semaphore;
+
+pub use self::access::{Access, Failure};
+use self::janitor::Janitor;
+pub use self::job::JobSandbox;
+use self::sightings::Sightings;
+use super::Common;
+
+pub struct Cluster {
+    common: Arc<Common>,
+    pub access: Arc<Access>,
+    /// Fixed at startup, so that a reloaded kubeconfig cannot strand the Jobs that exist.
+    pub namespace: String,
+    sightings: Sightings,
+    janitor: Janitor,
+    /// Only so many runs at a time try to attach before their container is reported running. It saves a lone run
+    /// much of its start-up, and would flood the API in a crowd.
+    eager: Semaphore,
+}
+
+impl Cluster {
+    pub(super) async fn open(common: Arc<Common>) -> Result<Arc<Self>> {
+        let flags = &common.flags.cluster;
+        if let Some(kubectl) = flags.kubectl.as_deref().filter(|kubectl| !is_program(kubectl)) {
+            bail!("--kubectl {} is not there, or cannot be run", kubectl.display());
+        }
+        let (access, of_context) = Access::open(flags).await?;
+        let namespace = flags.namespace.clone().or(of_context).unwrap_or_else(|| DEFAULT_NAMESPACE.to_owned());
+        let (sightings, janitor) = Default::default();
+        let cluster = Arc::new(Self { common, access, namespace, sightings, janitor, eager: Semaphore::new(2) });
+        let tended = cluster.clone();
+        tokio::spawn(async move {
+            tokio::select! {
+                () = tended.access.keep_fresh() => {}
+                () = tended.keep_watch() => {}
+                () = tended.keep_tidy() => {}
+                () = tended.janitor.dismissed() => {}
+            }
+        });
+        Ok(cluster)
+    }
+
+    /// One request with the present credentials and a deadline.
+    async fn call<K, T, F>(&self, request: impl Fn(Api<K>) -> F) -> Result<T, Failure>
+    where
+        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
+        F: Future<Output = kube::Result<T>>,
+    {
+        self.access.call(|client| request(Api::namespaced(client, &self.namespace))).await
+    }
+}
+
+fn is_program(path: &Path) -> bool {
+    let runs = |path: &Path| path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
+    match path.components().count() {
+        1 => std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).any(|dir| runs(&dir.join(path))),
+        _ => runs(path),
+    }
+}
+
+/// Pauses that double up to a limit.
+struct Backoff {
+    next: Duration,
+    most: Duration,
+}
+
+impl Backoff {
+    fn up_to(most: Duration) -> Self {
+        Self { next: Duration::from_millis(100), most }
+    }
+
+    async fn wait(&mut self) {
+        tokio::time::sleep(self.next).await;
+        self.next = self.most.min(self.next * 2);
+    }
+}

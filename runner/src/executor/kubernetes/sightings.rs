@@ -1,0 +1,205 @@
+//! One watch each for pods, Jobs and events, shared by all runs, and only while there are any.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt::Debug;
+use std::time::Duration;
+
+use futures::StreamExt;
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{Event, Pod};
+use kube::runtime::watcher;
+use kube::{Api, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+
+use super::access::is_rejection;
+use super::diagnosis::{self, PodState, PodView};
+use super::{Backoff, Cluster, manifest};
+
+/// The runs that last, by the name of their Job.
+#[derive(Default)]
+pub struct Sightings(watch::Sender<HashMap<String, watch::Sender<Seen>>>);
+
+/// The latest that the cluster has said of one run.
+#[derive(Clone, Default, PartialEq)]
+pub struct Seen {
+    pub pod: Option<PodView>,
+    pub pod_is_gone: bool,
+    pub job: JobState,
+    /// Why the Job could not make its pod. Only its events tell.
+    pub refusal: Option<String>,
+    /// Why there may be news that we lack.
+    pub blindness: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum JobState {
+    #[default]
+    Unseen,
+    Present,
+    PastDeadline,
+    Gone,
+}
+
+impl Sightings {
+    pub fn enter(&self, name: &str) -> watch::Sender<Seen> {
+        let seen = watch::Sender::default();
+        self.0.send_modify(|runs| drop(runs.insert(name.to_owned(), seen.clone())));
+        seen
+    }
+
+    pub fn leave(&self, name: &str) {
+        self.0.send_modify(|runs| drop(runs.remove(name)));
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.0.borrow().contains_key(name)
+    }
+
+    /// Whether a pod of another of our runs takes up room on a node.
+    pub fn others_hold_a_node(&self, name: &str) -> bool {
+        let holds = |seen: &Seen| !seen.pod_is_gone && seen.pod.as_ref().is_some_and(|pod| pod.node.is_some());
+        self.0.borrow().iter().any(|(other, seen)| other != name && holds(&seen.borrow()))
+    }
+
+    fn update(&self, concerns: impl Fn(&str) -> bool, change: impl Fn(&mut Seen)) {
+        for (_, seen) in self.0.borrow().iter().filter(|(name, _)| concerns(name)) {
+            seen.send_if_modified(|seen| {
+                let before = seen.clone();
+                change(seen);
+                *seen != before
+            });
+        }
+    }
+}
+
+/// A kind of object that tells something of a run.
+pub trait Watched:
+    Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static
+{
+    fn run(&self) -> Option<&String> {
+        self.labels().get(manifest::RUN)
+    }
+    fn present(&self, seen: &mut Seen);
+    fn absent(seen: &mut Seen);
+}
+
+impl Watched for Pod {
+    fn present(&self, seen: &mut Seen) {
+        let view = diagnosis::view(self);
+        // The first cause stands: a pod that is evicted is then deleted.
+        if seen.pod.as_ref().is_none_or(|old| old.name == view.name && !matches!(old.state, PodState::Broken(_))) {
+            seen.pod = Some(view);
+        }
+    }
+
+    fn absent(seen: &mut Seen) {
+        seen.pod_is_gone = seen.pod.is_some();
+    }
+}
+
+impl Watched for Job {
+    fn present(&self, seen: &mut Seen) {
+        let mut conditions = self.status.iter().flat_map(|status| status.conditions.iter().flatten());
+        seen.job = if conditions.any(|condition| condition.reason.as_deref() == Some("DeadlineExceeded")) {
+            JobState::PastDeadline
+        } else if self.metadata.deletion_timestamp.is_some() {
+            JobState::Gone
+        } else {
+            JobState::Present
+        };
+    }
+
+    fn absent(seen: &mut Seen) {
+        if seen.job == JobState::Present {
+            seen.job = JobState::Gone;
+        }
+    }
+}
+
+impl Watched for Event {
+    fn run(&self) -> Option<&String> {
+        self.involved_object.name.as_ref()
+    }
+
+    fn present(&self, seen: &mut Seen) {
+        seen.refusal = self.message.as_ref().map(|message| message.trim_start_matches("Error creating: ").to_owned());
+    }
+
+    fn absent(_: &mut Seen) {}
+}
+
+impl Cluster {
+    pub(super) async fn keep_watch(&self) {
+        // Short, since a watch that a proxy has silently dropped is noticed only when it should have ended.
+        let config = watcher::Config::default().timeout(50);
+        let ours = config.clone().labels(&format!("{}={}", manifest::INSTANCE, self.common.instance));
+        let refusals = config.fields("reason=FailedCreate,involvedObject.kind=Job");
+        let mut runs = self.sightings.0.subscribe();
+        while runs.wait_for(|runs| !runs.is_empty()).await.is_ok() {
+            tokio::select! {
+                () = self.follow::<Pod>(&ours) => {}
+                () = self.follow::<Job>(&ours) => {}
+                () = self.follow::<Event>(&refusals) => {}
+                _ = runs.wait_for(HashMap::is_empty) => {}
+            }
+        }
+    }
+
+    async fn follow<K: Watched>(&self, config: &watcher::Config) {
+        let mut credentials = self.access.subscribe();
+        let mut backoff = Backoff::up_to(Duration::from_secs(3));
+        loop {
+            let used = credentials.borrow_and_update().clone();
+            if !self.access.is_rejected() {
+                let api = Api::<K>::namespaced(used.client.clone(), &self.namespace);
+                let error = tokio::select! {
+                    error = self.relay(api, config) => error,
+                    _ = credentials.changed() => continue,
+                };
+                match error {
+                    Some(error) if is_rejection(&error) => self.access.reject(&used).await,
+                    Some(error) => {
+                        let why =
+                            format!("cannot watch {}: {}", K::plural(&()), knotless_host::kubeconfig::describe(&error));
+                        self.sightings.update(|_| true, |seen| seen.blindness = Some(why.clone()));
+                    }
+                    None => {}
+                }
+            }
+            backoff.wait().await;
+        }
+    }
+
+    /// Passes on what one watch sees, until it fails.
+    async fn relay<K: Watched>(&self, api: Api<K>, config: &watcher::Config) -> Option<kube::Error> {
+        use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
+        let mut events = std::pin::pin!(watcher(api, config.clone()));
+        let mut listed = HashSet::new();
+        loop {
+            let sightings = &self.sightings;
+            let about = |object: &K, change: &dyn Fn(&mut Seen)| {
+                sightings.update(|name| object.run().is_some_and(|run| run == name), change);
+            };
+            match events.next().await? {
+                Err(InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error)) => return Some(error),
+                Err(_) => return None,
+                Ok(watcher::Event::Init) => listed.clear(),
+                Ok(watcher::Event::InitApply(object)) => {
+                    listed.extend(object.run().cloned());
+                    about(&object, &|seen| object.present(seen));
+                }
+                Ok(watcher::Event::InitDone) => {
+                    sightings.update(|name| !listed.contains(name), K::absent);
+                    sightings.update(|_| true, |seen| seen.blindness = None);
+                }
+                Ok(watcher::Event::Apply(object)) => about(&object, &|seen| object.present(seen)),
+                Ok(watcher::Event::Delete(object)) => about(&object, &|seen| {
+                    object.present(seen);
+                    K::absent(seen);
+                }),
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! A repository's address, which may hold a password.
+
+use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+use crate::util;
+
+/// Displays without credentials. That form also names the repository in the runner's state.
+#[derive(Clone)]
+pub struct Remote {
+    url: String,
+    shown: String,
+}
+
+impl Remote {
+    pub fn new(given: &str) -> Result<Self> {
+        if given.is_empty() || given.starts_with('-') || given.contains(char::is_control) {
+            bail!("{given:?} is not a repository's path or URL");
+        }
+        // As git tells them apart: a colon before any slash makes a URL.
+        let is_path = given.find(':').is_none_or(|colon| given[..colon].contains('/'));
+        let url = match is_path {
+            true => std::path::absolute(given)?.components().collect::<PathBuf>().to_string_lossy().into_owned(),
+            false => given.to_owned(),
+        };
+        Ok(Self { shown: url.replacen(credentials(&url), "", 1).trim_end_matches('/').to_owned(), url })
+    }
+
+    pub(super) fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// For git's messages, which may repeat the URL.
+    pub(super) fn redact(&self, message: &str) -> String {
+        let credentials = credentials(&self.url);
+        if credentials.is_empty() { message.to_owned() } else { message.replace(credentials, "") }
+    }
+
+    /// Whether `key`, from a file or a command line, means this repository.
+    pub fn is_named(&self, key: &str) -> bool {
+        let same_folder = |other: &Self| self.git_dir().is_some_and(|dir| other.git_dir() == Some(dir));
+        self.shown.strip_prefix("knotless://") == Some(key)
+            || Self::new(key).is_ok_and(|other| other.shown == self.shown || same_folder(&other))
+    }
+
+    /// `owner/name`.
+    pub fn slug(&self) -> String {
+        let path = self.shown.trim_end_matches(".git").trim_end_matches('/');
+        let mut parts: Vec<_> = path.rsplit(['/', ':']).filter(|part| !part.is_empty()).take(2).collect();
+        parts.reverse();
+        parts.join("/")
+    }
+
+    /// Where its refs and objects are, if that is on this machine.
+    pub fn git_dir(&self) -> Option<PathBuf> {
+        let path = Path::new(self.url.strip_prefix("file://").unwrap_or(&self.url));
+        let candidates = [path.join(".git"), path.to_owned()];
+        let found = candidates.into_iter().find(|dir| dir.is_absolute() && dir.join("objects").is_dir());
+        found?.canonicalize().ok()
+    }
+
+    /// Changes whenever a local repository's refs do, and costs no process.
+    pub fn fingerprint(&self) -> Option<u64> {
+        fn visit(path: &Path, hasher: &mut DefaultHasher) {
+            let Ok(metadata) = path.metadata() else { return };
+            (path, metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec()).hash(hasher);
+            if metadata.is_dir() {
+                util::entries(path).for_each(|child| visit(&child, hasher));
+            }
+        }
+        let (dir, mut hasher) = (self.git_dir()?, DefaultHasher::new());
+        ["HEAD", "packed-refs", "refs", "reftable"].iter().for_each(|name| visit(&dir.join(name), &mut hasher));
+        Some(hasher.finish())
+    }
+}
+
+impl fmt::Display for Remote {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.shown)
+    }
+}
+
+/// The `user:password@` of a URL. Over HTTP a user alone is often a token; over ssh it is not.
+fn credentials(url: &str) -> &str {
+    let Some((scheme, rest)) = url.split_once("://") else { return "" };
+    let authority = rest.split('/').next().unwrap_or_default();
+    let user = authority.rfind('@').map_or("", |at| &authority[..=at]);
+    if user.contains(':') || scheme.contains("http") { user } else { "" }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn remote(url: &str) -> Remote {
+        Remote::new(url).unwrap()
+    }
+
+    #[test]
+    fn a_password_or_a_token_is_never_shown() {
+        assert_eq!(remote("https://ada:p@ss@example.org/a/b.git").to_string(), "https://example.org/a/b.git");
+        assert_eq!(
+            remote("https://token@example.org/b").redact("no https://token@example.org"),
+            "no https://example.org"
+        );
+        assert_eq!(remote("ssh://git@example.org/b").to_string(), "ssh://git@example.org/b");
+    }
+
+    #[test]
+    fn every_kind_of_address_gives_an_owner_and_a_name() {
+        for url in ["git@example.org:ada/app.git", "knotless://ada/app", "/srv/ada/app/.git", "https://x/ada/app.git/"]
+        {
+            assert_eq!(remote(url).slug(), "ada/app", "{url}");
+        }
+    }
+
+    #[test]
+    fn an_option_is_not_an_address() {
+        assert!(Remote::new("--upload-pack=x").is_err());
+    }
+
+    #[test]
+    fn a_hosted_repository_answers_to_its_short_name() {
+        assert!(remote("knotless://ada/app").is_named("ada/app"));
+        assert!(!remote("https://example.org/ada/app").is_named("ada/app"));
+    }
+}

@@ -1,0 +1,168 @@
+//! Talking to a remote: listing, fetching and pushing.
+
+use std::collections::BTreeMap;
+use std::process::Output;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use knotless_core::oid::Oid;
+
+use super::{Git, Remote, complaint};
+
+const LIST_WITHIN: Duration = Duration::from_secs(60);
+const PUSH_WITHIN: Duration = Duration::from_secs(180);
+const FETCH_WITHIN: Duration = Duration::from_secs(3600);
+
+/// A repository's refs.
+#[derive(Clone, Default, PartialEq)]
+pub struct Listing {
+    /// What `HEAD` names.
+    pub head: Option<String>,
+    pub refs: BTreeMap<String, Oid>,
+    /// What the annotated tags among them point to.
+    pub peeled: BTreeMap<String, Oid>,
+}
+
+impl Listing {
+    /// Reads what `ls-remote --symref` and `show-ref --dereference` print. A name that is not UTF-8 is left out.
+    pub fn parse(output: &[u8]) -> Self {
+        let mut listing = Self::default();
+        for line in output.split(|&byte| byte == b'\n').filter_map(|line| str::from_utf8(line).ok()) {
+            if let Some(head) = line.strip_prefix("ref: ").and_then(|rest| rest.strip_suffix("\tHEAD")) {
+                listing.head = Some(head.to_owned());
+            } else if let Some((Ok(oid), name)) = line.split_once(['\t', ' ']).map(|(oid, name)| (oid.parse(), name)) {
+                match name.strip_suffix("^{}") {
+                    Some(tag) => listing.peeled.insert(tag.to_owned(), oid),
+                    None => listing.refs.insert(name.to_owned(), oid),
+                };
+            }
+        }
+        listing
+    }
+
+    pub fn commit(&self, name: &str) -> Option<&Oid> {
+        self.peeled.get(name).or_else(|| self.refs.get(name))
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Pushed {
+    Done,
+    /// Somebody else moved the ref first.
+    Stale,
+    Refused(String),
+}
+
+impl Git {
+    pub async fn list(&self, remote: &Remote) -> Result<Listing> {
+        let output = self.call(["ls-remote", "--symref", remote.url()]).patience(LIST_WITHIN).output().await?;
+        if output.status.success() { Ok(Listing::parse(&output.stdout)) } else { Err(failure(remote, &output)) }
+    }
+
+    /// This repository's own refs; with names, only those.
+    pub async fn show_refs(&self, names: &[&str]) -> Result<Listing> {
+        let verify = if names.is_empty() { "--" } else { "--verify" };
+        let output = self.call(["show-ref", "--dereference", verify]).args(names).output().await?;
+        // Status 1 says that there are none.
+        match output.status.code() {
+            Some(0 | 1) => Ok(Listing::parse(&output.stdout)),
+            _ => Err(anyhow!(complaint(&output))),
+        }
+    }
+
+    /// Each of `names` may end in `*`, and lands under the same name.
+    pub async fn fetch(&self, remote: &Remote, names: &[&str], options: &[&str]) -> Result<()> {
+        let quiet =
+            ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules"];
+        let call = self.call(quiet).args(options).args([remote.url()]).patience(FETCH_WITHIN);
+        let output = call.args(names.iter().map(|name| format!("+{name}:{name}"))).output().await?;
+        if output.status.success() { Ok(()) } else { Err(failure(remote, &output)) }
+    }
+
+    /// Moves a ref, if it is still at `expected`.
+    pub async fn swap(&self, remote: &Remote, name: &str, expected: Option<&Oid>, new: &Oid) -> Result<Pushed> {
+        let lease = format!("--force-with-lease={name}:{}", expected.map_or("", Oid::as_str));
+        self.push(remote, &lease, &[(name, new)]).await
+    }
+
+    /// Asks whether we may push at all, and changes nothing.
+    pub async fn probe(&self, remote: &Remote) -> Result<()> {
+        let call = self.call(["push", "--dry-run", "--no-verify", remote.url(), ":refs/knotless/probe"]);
+        let output = call.patience(LIST_WITHIN).output().await?;
+        if output.status.success() { Ok(()) } else { Err(failure(remote, &output)) }
+    }
+
+    /// Sets refs that only we write.
+    pub async fn overwrite(&self, remote: &Remote, refs: &[(&str, &Oid)]) -> Result<Pushed> {
+        self.push(remote, "--force", refs).await
+    }
+
+    async fn push(&self, remote: &Remote, how: &str, refs: &[(&str, &Oid)]) -> Result<Pushed> {
+        let call = self.call(["push", "--porcelain", "--no-verify", how, remote.url()]).patience(PUSH_WITHIN);
+        let output = call.args(refs.iter().map(|(name, oid)| format!("{oid}:{name}"))).output().await?;
+        if output.status.success() {
+            return Ok(Pushed::Done);
+        }
+        let (table, said) = (String::from_utf8_lossy(&output.stdout), remote.redact(&complaint(&output)));
+        judge_push(&table, &said).ok_or_else(|| failure(remote, &output))
+    }
+}
+
+/// `None` when the remote was not reached, so that nothing is known.
+fn judge_push(table: &str, said: &str) -> Option<Pushed> {
+    let any = |text: &str, signs: &[&str]| signs.iter().any(|sign| text.to_lowercase().contains(sign));
+    let Some(summary) = table.lines().find(|line| line.starts_with('!')).and_then(|line| line.rsplit('\t').next())
+    else {
+        let forbidden =
+            ["error: 403", "denied to", "access denied", "not allowed", "read-only", "read only", "not authorized"];
+        return any(said, &forbidden).then(|| Pushed::Refused(said.to_owned()));
+    };
+    let races = ["but expected", "already exists", "incorrect old value", ".lock': file exists", "stale info"];
+    if summary.starts_with("[remote failure]") {
+        None
+    } else if summary.starts_with("[rejected]") || any(said, &races) || any(summary, &races) {
+        Some(Pushed::Stale)
+    } else {
+        let summary = knotless_core::text::line(summary.trim_start_matches("[remote rejected]"), 200);
+        let summary = summary.trim_matches(['(', ')']);
+        Some(Pushed::Refused(if said.starts_with("git ended") {
+            summary.to_owned()
+        } else {
+            format!("{summary}: {said}")
+        }))
+    }
+}
+
+fn failure(remote: &Remote, output: &Output) -> anyhow::Error {
+    let said = remote.redact(&complaint(output));
+    let scheme = remote.url().split(':').next().unwrap_or_default();
+    if said.contains(&format!("'remote-{scheme}' is not a git command")) || said.contains("find remote helper") {
+        return anyhow!("git has no remote helper for {scheme}:// addresses; install git-remote-{scheme} on the PATH");
+    }
+    anyhow!(said)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lost_race_is_not_a_refusal() {
+        let table = "To x\n!\ta:refs/heads/main\t[remote rejected] (failed to update ref)\nDone\n";
+        let said = "remote: error: cannot lock ref 'refs/heads/main': is at 1 but expected 2";
+        assert_eq!(judge_push(table, said), Some(Pushed::Stale));
+    }
+
+    #[test]
+    fn a_hooks_words_are_kept() {
+        let table = "!\ta:refs/heads/main\t[remote rejected] (pre-receive hook declined)\n";
+        let expected = Pushed::Refused("pre-receive hook declined: remote: frozen".into());
+        assert_eq!(judge_push(table, "remote: frozen"), Some(expected));
+    }
+
+    #[test]
+    fn a_dropped_connection_decides_nothing() {
+        assert_eq!(judge_push("", "unable to access 'x': Connection refused"), None);
+        assert_eq!(judge_push("!\ta:b\t[remote failure] (remote failed to report status)\n", ""), None);
+    }
+}

@@ -1,0 +1,143 @@
+//! The checkout: a real repository, made afresh from the mirror's objects and packed for the agent.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use knotless_core::cause::Cause;
+use knotless_core::text;
+use tar::{EntryType, Header};
+
+use super::{Order, Workshop};
+use crate::disk::trouble;
+use crate::git::Git;
+
+const SETTINGS: &str = "\tfilemode = true\n\tbare = false\n";
+const SUBMODULE: &[u8] = b"160000";
+
+pub struct Checkout {
+    pub archive: PathBuf,
+    /// For the log: what was not fetched.
+    pub notes: Vec<String>,
+}
+
+pub(super) async fn prepare(shop: &Workshop, order: &Order, dir: &Path) -> Result<Checkout, Cause> {
+    let _turn = shop.checkouts.acquire().await;
+    let failed = |error: anyhow::Error| trouble("cannot make the checkout", &error);
+    let listing = order
+        .git
+        .call(["ls-tree", "-r", "-t", "-z", "-l", order.source.commit.as_str()])
+        .bytes()
+        .await
+        .map_err(failed)?;
+    // The files take whole blocks, and the archive is about as large again.
+    shop.disk.make_room(tracked(&listing).map(|entry| 2 * entry.size + 4096).sum())?;
+    let (tree, archive) = (dir.join("tree"), dir.join("checkout.tar.zst"));
+    lay_out(order, &tree).await.map_err(failed)?;
+    let packed = tokio::task::spawn_blocking(move || {
+        let packed = pack(&tree, &listing, &archive).map(|()| Checkout { notes: notes(&tree, &listing), archive });
+        tokio::task::spawn_blocking(move || fs::remove_dir_all(tree));
+        packed
+    });
+    packed.await.map_err(|error| failed(error.into()))?.map_err(|error| failed(error.into()))
+}
+
+/// It has objects reachable from the branches, the tags and the commit, so none of the records, and no remote.
+async fn lay_out(order: &Order, tree: &Path) -> Result<()> {
+    let (git, commit) = (Git { dir: tree.join(".git"), interactive: false }, &order.source.commit);
+    git.lay_out(commit.is_sha256(), SETTINGS, commit.as_str())?;
+    git.borrow_from(std::slice::from_ref(&order.git.dir))?;
+    let (mut packed_refs, mut tips) = (String::new(), format!("{commit}\n"));
+    for (name, oid) in &order.refs.refs {
+        let name =
+            name.strip_prefix("refs/heads/").map_or(name.clone(), |branch| format!("refs/remotes/origin/{branch}"));
+        packed_refs += &format!("{oid} {name}\n");
+        tips += &format!("{oid}\n");
+    }
+    fs::write(git.dir.join("packed-refs"), packed_refs)?;
+    let history =
+        git.call(["pack-objects", "--quiet", "--revs", "--delta-base-offset", "--compression=1", "--threads=1"]);
+    let history = history.args([git.dir.join("objects/pack/pack")]).input(tips);
+    let files = git.call(["-c", "core.attributesFile=/dev/null", "read-tree", "--reset", "-u", commit.as_str()]);
+    let files = files.env("GIT_WORK_TREE", tree);
+    tokio::try_join!(history.without_user_config().bytes(), files.without_user_config().bytes())?;
+    Ok(fs::remove_file(git.dir.join("objects/info/alternates"))?)
+}
+
+struct Tracked<'a> {
+    mode: &'a [u8],
+    size: u64,
+    path: &'a Path,
+}
+
+fn tracked(listing: &[u8]) -> impl Iterator<Item = Tracked<'_>> {
+    listing.split(|&byte| byte == 0).filter_map(|line| {
+        let (about, path) = line.split_at(line.iter().position(|&byte| byte == b'\t')?);
+        let size = str::from_utf8(about).ok()?.rsplit(' ').next()?.parse().unwrap_or(0);
+        Some(Tracked { mode: about.get(..6)?, size, path: Path::new(OsStr::from_bytes(&path[1..])) })
+    })
+}
+
+fn pack(tree: &Path, listing: &[u8], archive: &Path) -> io::Result<()> {
+    let mut encoder = zstd::Encoder::new(File::create(archive)?, 1)?;
+    encoder.include_checksum(true)?;
+    let mut builder = tar::Builder::new(BufWriter::with_capacity(128 << 10, encoder));
+    builder.append_data(&mut header(EntryType::Regular, 0, listing.len() as u64), "listing", listing)?;
+    add(&mut builder, tree, Path::new(""))?;
+    builder.into_inner()?.into_inner().map_err(io::IntoInnerError::into_error)?.finish()?.flush()
+}
+
+/// A link is packed as a link: following one would let a commit pack this host's files.
+fn add(builder: &mut tar::Builder<impl Write>, tree: &Path, folder: &Path) -> io::Result<()> {
+    use std::os::unix::fs::PermissionsExt;
+    for entry in fs::read_dir(tree.join(folder))? {
+        let entry = entry?;
+        let (name, kind) = (folder.join(entry.file_name()), entry.file_type()?);
+        if kind.is_dir() {
+            builder.append_data(&mut header(EntryType::Directory, 0o755, 0), &name, io::empty())?;
+            add(builder, tree, &name)?;
+        } else if kind.is_symlink() {
+            knotless_agent::tar_link(
+                builder,
+                header(EntryType::Symlink, 0o777, 0),
+                &name,
+                &fs::read_link(entry.path())?,
+            )?;
+        } else {
+            let file = File::open(entry.path())?;
+            let metadata = file.metadata()?;
+            // Git knows one bit, and the rest here is the runner's umask.
+            let mode = if metadata.permissions().mode() & 0o100 == 0 { 0o644 } else { 0o755 };
+            builder.append_data(&mut header(EntryType::Regular, mode, metadata.len()), &name, file)?;
+        }
+    }
+    Ok(())
+}
+
+fn header(kind: EntryType, mode: u32, size: u64) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(mode);
+    header.set_size(size);
+    header
+}
+
+fn notes(tree: &Path, listing: &[u8]) -> Vec<String> {
+    let submodules = tracked(listing).filter(|entry| entry.mode == SUBMODULE);
+    let submodules: Vec<_> = submodules.map(|entry| entry.path.display().to_string()).collect();
+    let attributes = |entry: &Tracked| {
+        entry.mode.starts_with(b"100") && entry.size < 1 << 20 && entry.path.ends_with(".gitattributes")
+    };
+    let has_lfs =
+        |entry: Tracked| fs::read_to_string(tree.join(entry.path)).is_ok_and(|text| text.contains("filter=lfs"));
+    let submodules =
+        (!submodules.is_empty()).then(|| format!("submodules are not fetched: {}", text::some_of(&submodules)));
+    let lfs = tracked(listing)
+        .filter(attributes)
+        .any(has_lfs)
+        .then(|| "Git LFS files are not fetched: the checkout holds their pointers".to_owned());
+    submodules.into_iter().chain(lfs).collect()
+}

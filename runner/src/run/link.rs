@@ -1,0 +1,171 @@
+//! The runner's end of the conversation with an agent: a [`Link`] to talk through, and the [`Line`] that carries it.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use knotless_agent::protocol::{Command, Event};
+use knotless_agent::wire::{self, HEADER, HEARTBEAT, Header, Outbox, Tally};
+use knotless_core::cause::Cause;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::{Notify, mpsc};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use crate::executor::{Pipe, Sandbox};
+use crate::util::lock;
+
+/// Five heartbeats missed.
+const SILENCE: Duration = Duration::from_secs(10);
+/// A step that kills each new relay must not set the runner spinning against the API.
+const ATTACH_EVERY: Duration = Duration::from_millis(500);
+
+pub fn new() -> (Link, Line) {
+    let (shared, (deliver, events)) = (Arc::new(Shared::default()), mpsc::channel(4));
+    (Link { shared: shared.clone(), events }, Line { shared, deliver, pipe: None })
+}
+
+#[derive(Default)]
+struct Shared {
+    outbox: Mutex<Outbox>,
+    tally: Mutex<Tally>,
+    to_write: Notify,
+    room: Notify,
+}
+
+pub struct Link {
+    shared: Arc<Shared>,
+    events: mpsc::Receiver<Event>,
+}
+
+impl Link {
+    /// Never waits, so the run can always go on to read. Bulk data asks for room first.
+    pub fn send(&self, command: Command) {
+        lock(&self.shared.outbox).push(&command);
+        self.shared.to_write.notify_one();
+    }
+
+    pub async fn room(&self) {
+        while lock(&self.shared.outbox).is_full() {
+            self.shared.room.notified().await;
+        }
+    }
+
+    /// The end of a stream is no event: only the line can tell whether there will be another.
+    pub async fn receive(&mut self) -> Event {
+        match self.events.recv().await {
+            Some(event) => event,
+            None => std::future::pending().await,
+        }
+    }
+}
+
+/// It holds the stream's future itself, so that its own futures can be dropped in the middle of a frame.
+pub struct Line {
+    shared: Arc<Shared>,
+    deliver: mpsc::Sender<Event>,
+    pipe: Option<futures::future::BoxFuture<'static, io::Error>>,
+}
+
+impl Line {
+    pub fn attach(&mut self, mut pipe: Pipe) {
+        let (shared, deliver) = (self.shared.clone(), self.deliver.clone());
+        lock(&shared.outbox).rewind();
+        self.pipe = Some(Box::pin(async move {
+            let pipe = &mut pipe;
+            let Err(error) = tokio::select! {
+                ended = shared.read(&mut pipe.read, &deliver) => ended,
+                // What has already arrived is still worth reading.
+                Ok(never) = shared.write(&mut pipe.write) => Ok(never),
+            };
+            error
+        }));
+    }
+
+    /// Carries frames until the present stream ends.
+    pub async fn carry(&mut self) -> io::Error {
+        let Some(pipe) = &mut self.pipe else { return io::ErrorKind::NotConnected.into() };
+        let error = pipe.await;
+        self.pipe = None;
+        error
+    }
+
+    /// Carries frames over one stream after another, and returns when there can be no more.
+    pub async fn maintain(&mut self, sandbox: &Sandbox) -> Cause {
+        loop {
+            let attached = Instant::now();
+            let error = self.carry().await;
+            tracing::debug!("a stream ended: {error}");
+            // Lets the run take what the stream did deliver.
+            drop(self.deliver.reserve_many(self.deliver.max_capacity()).await);
+            sleep(ATTACH_EVERY.saturating_sub(attached.elapsed())).await;
+            match sandbox.reattach().await {
+                Ok(pipe) => self.attach(pipe),
+                Err(cause) => return cause,
+            }
+        }
+    }
+}
+
+impl Shared {
+    async fn read(
+        &self,
+        input: &mut (impl AsyncRead + Unpin),
+        deliver: &mpsc::Sender<Event>,
+    ) -> io::Result<Infallible> {
+        loop {
+            let mut header = [0; HEADER];
+            fill(input, &mut header).await?;
+            match Header::decode(header)? {
+                Header::Ack { consumed } => {
+                    lock(&self.outbox).acknowledge(consumed)?;
+                    self.room.notify_one();
+                }
+                Header::Message { number, length } if length <= 2 * wire::CHUNK => {
+                    let mut body = vec![0; length];
+                    fill(input, &mut body).await?;
+                    if !lock(&self.tally).is_new(number)? {
+                        continue;
+                    }
+                    // While the run is slow to take events nothing is read or acknowledged, and the agent waits.
+                    let place = deliver.reserve().await.map_err(io::Error::other)?;
+                    place.send(wire::decode(&body)?);
+                    let mut tally = lock(&self.tally);
+                    tally.receive();
+                    tally.consume(length);
+                    if tally.ack_is_due() {
+                        self.to_write.notify_one();
+                    }
+                }
+                _ => return Err(wire::invalid("a frame that no agent sends")),
+            }
+        }
+    }
+
+    async fn write(&self, output: &mut (impl AsyncWrite + Unpin)) -> io::Result<Infallible> {
+        let mut beat = Instant::now();
+        loop {
+            if beat <= Instant::now() || lock(&self.tally).ack_is_due() {
+                beat = Instant::now() + HEARTBEAT;
+                let ack = lock(&self.tally).ack();
+                output.write_all(&ack).await?;
+            }
+            let frame = lock(&self.outbox).next_unsent();
+            match frame {
+                Some(frame) => output.write_all(&frame).await?,
+                None => drop(timeout_at(beat, self.to_write.notified()).await),
+            }
+        }
+    }
+}
+
+/// Any byte is a sign of life, so a slow stream is not taken for a stalled one.
+async fn fill(input: &mut (impl AsyncRead + Unpin), mut buffer: &mut [u8]) -> io::Result<()> {
+    while !buffer.is_empty() {
+        match timeout(SILENCE, input.read(buffer)).await?? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            length => buffer = &mut buffer[length..],
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,183 @@
+//! Handing steps to the agent, and judging them by its exit records alone.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use knotless_agent::protocol::{self, Command, Ending, Event, Exit};
+use knotless_core::cause::{Cause, Verdict};
+use knotless_core::check::{Phase, Status, StepResult, StepStatus};
+use knotless_core::units::show_duration;
+use knotless_core::workflow::{Action, Step};
+use secrecy::ExposeSecret;
+
+use super::{Run, STOP_WITHIN, cancelled, out_of_turn};
+use crate::util;
+
+impl<'a> Run<'a> {
+    /// Returns the verdict of a run that did not pass. An error means that the sandbox is of no more use.
+    pub(super) async fn run_steps(&mut self) -> Result<Option<Verdict>, Cause> {
+        let steps = &self.order.workflow.steps;
+        let queued = |step: &Step| StepResult {
+            name: step.name.clone(),
+            status: StepStatus::Queued,
+            duration_ms: 0,
+            log_offset: None,
+        };
+        self.witness.update(&mut |check| check.steps = steps.iter().map(queued).collect());
+        let mut signal = self.signal.clone();
+        let mut sent = VecDeque::new();
+        for (index, step) in steps.iter().enumerate() {
+            if self.skips(step) {
+                let offset = self.note(&format!("step {}: {} is skipped on this ref", index + 1, step.name));
+                self.record(index, StepStatus::Skipped, |result| result.log_offset = Some(offset));
+                continue;
+            }
+            if sent.is_empty() {
+                if self.is_guarded(step) && signal.borrow().cancel.is_none() {
+                    self.witness.expose(step.finish)?;
+                }
+                if let Some(verdict) = signal.borrow().cancel.clone() {
+                    return Ok(Some(verdict));
+                }
+                sent = self.send_from(index)?;
+            }
+            sent.pop_front();
+            let exit = tokio::select! {
+                biased;
+                exit = self.follow(index, &step.name) => exit?,
+                verdict = cancelled(&mut signal) => return self.halt().await.map(|()| Some(verdict)),
+            };
+            let failure = self.judge(step, &exit);
+            let status = if failure.is_some() { StepStatus::Failure } else { StepStatus::Success };
+            self.record(index, status, |result| result.duration_ms = util::millis(exit.took));
+            let how = if failure.is_some() { "failed after" } else { "passed in" };
+            self.note(&format!("step {} {how} {}", index + 1, show_duration(exit.took)));
+            if let Some(cause) = failure {
+                return Ok(Some(cause.into()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Sends this step and those after it, up to the next guarded one, so that a step costs no round trip.
+    fn send_from(&self, first: usize) -> Result<VecDeque<usize>, Cause> {
+        let due = self.order.workflow.steps.iter().enumerate().skip(first).filter(|(_, step)| !self.skips(step));
+        let mut sent = VecDeque::new();
+        for (index, step) in due.take_while(|(index, step)| *index == first || !self.is_guarded(step)) {
+            let script = match &step.action {
+                Action::Run(script) => script.clone(),
+                Action::Uses { step: uses, .. } => {
+                    return Err(Cause::SharedStep { step: step.name.clone(), uses: uses.clone() });
+                }
+            };
+            let secrets = self.secrets_of(step).map(|(name, value)| (name.clone(), value.to_vec())).collect();
+            self.link.send(Command::Run(protocol::Step {
+                index: index as u32,
+                script,
+                timeout: step.timeout,
+                secrets,
+                always: false,
+            }));
+            sent.push_back(index);
+        }
+        Ok(sent)
+    }
+
+    fn skips(&self, step: &Step) -> bool {
+        let pushed = self.order.check.target.trusted_ref();
+        step.refs.as_ref().is_some_and(|refs| !pushed.is_some_and(|git_ref| refs.matches(git_ref.as_str())))
+    }
+
+    /// Such a step may deploy something, so it is sent only in its turn, and once that is on record.
+    fn is_guarded(&self, step: &Step) -> bool {
+        step.finish || self.secrets_of(step).next().is_some()
+    }
+
+    fn secrets_of<'s>(&self, step: &'s Step) -> impl Iterator<Item = (&'s String, &'a [u8])> + use<'a, 's> {
+        let granted = &self.order.secrets;
+        step.secrets.iter().filter_map(|name| Some((name, granted.get(name)?.expose_secret())))
+    }
+
+    async fn follow(&mut self, index: usize, name: &str) -> Result<Exit, Cause> {
+        if self.receive().await? != Event::Started(index as u32) {
+            return Err(out_of_turn());
+        }
+        let offset = self.note(&format!("step {}: {name}", index + 1));
+        self.record(index, StepStatus::Running, |result| result.log_offset = Some(offset));
+        self.set_reason(Status::Running, &format!("running step \"{name}\""));
+        self.await_exit(index).await
+    }
+
+    async fn await_exit(&mut self, index: usize) -> Result<Exit, Cause> {
+        match self.receive().await? {
+            Event::Exited(exit) if exit.index == index as u32 => {
+                let mut rest = Vec::new();
+                self.masker.flush(&mut rest);
+                self.witness.write(&rest).map(|()| exit)
+            }
+            _ => Err(out_of_turn()),
+        }
+    }
+
+    fn judge(&self, step: &Step, exit: &Exit) -> Option<Cause> {
+        let name = step.name.clone();
+        Some(match exit.ending {
+            Ending::Code(0) => return None,
+            Ending::TimedOut => Cause::StepTimedOut { step: name, limit: step.timeout },
+            _ if exit.out_of_memory => Cause::OutOfMemory { limit: self.memory.clone() },
+            Ending::Code(code) => Cause::StepFailed { step: name, code },
+            Ending::Signal(signal) => Cause::StepKilled { step: name, signal },
+            Ending::Cancelled => out_of_turn(),
+        })
+    }
+
+    async fn halt(&mut self) -> Result<(), Cause> {
+        self.link.send(Command::Cancel);
+        loop {
+            match self.receive().await? {
+                Event::Halted => return Ok(()),
+                Event::Exited(exit) => {
+                    let status =
+                        if exit.ending == Ending::Code(0) { StepStatus::Success } else { StepStatus::Cancelled };
+                    self.record(exit.index as usize, status, |result| result.duration_ms = util::millis(exit.took));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// `stop` is no step: it has no secrets, and its own failure does not change the result.
+    pub(super) async fn run_stop(&mut self) -> Result<(), Cause> {
+        self.since = Instant::now();
+        let Some(script) = self.order.workflow.stop.clone() else { return Ok(()) };
+        let index = self.order.workflow.steps.len();
+        let stop =
+            protocol::Step { index: index as u32, script, timeout: STOP_WITHIN, secrets: Vec::new(), always: true };
+        self.link.send(Command::Run(stop));
+        if self.receive().await? != Event::Started(index as u32) {
+            return Err(out_of_turn());
+        }
+        self.note("stop");
+        self.set_reason(Status::Running, "running `stop`");
+        let trouble = match self.await_exit(index).await?.ending {
+            Ending::Code(0) => None,
+            Ending::Code(code) => Some(format!("exited with code {code}")),
+            Ending::Signal(signal) => Some(format!("was killed by signal {signal}")),
+            Ending::TimedOut | Ending::Cancelled => Some(format!("timed out after {}", show_duration(STOP_WITHIN))),
+        };
+        if let Some(trouble) = trouble {
+            self.note(&format!("stop {trouble}, which does not change the result"));
+        }
+        self.end_phase(Phase::Stop);
+        Ok(())
+    }
+
+    fn record(&mut self, index: usize, status: StepStatus, change: impl Fn(&mut StepResult)) {
+        self.witness.update(&mut |check| {
+            if let Some(result) = check.steps.get_mut(index) {
+                result.status = status;
+                change(result);
+            }
+        });
+    }
+}

@@ -1,0 +1,79 @@
+//! Which secrets a run is granted, from the operator's file and from sealed records.
+
+mod file;
+mod keys;
+mod seal;
+
+use std::collections::BTreeMap;
+
+use knotless_core::cause::Cause;
+use knotless_core::check::TrustedRef;
+use knotless_core::ledger::SecretRecord;
+use knotless_core::workflow::RefPatterns;
+use secrecy::SecretSlice;
+
+pub use self::file::SecretsFile;
+pub use self::keys::Keys;
+pub use self::seal::seal;
+use crate::git::Remote;
+
+/// A variable and its name must fit in the 128 KiB that Linux allows one.
+pub const MAX_BYTES: usize = 64 << 10;
+
+/// By name.
+pub type Granted = BTreeMap<String, SecretSlice<u8>>;
+
+pub struct Sources<'a> {
+    pub repository: &'a Remote,
+    pub default_branch: Option<&'a str>,
+    pub file: &'a SecretsFile,
+    pub keys: &'a Keys,
+    pub sealed: &'a BTreeMap<String, SecretRecord>,
+    /// The highest sequence number that was ever accepted for each sealed name.
+    pub seen: &'a BTreeMap<String, u64>,
+}
+
+impl Sources<'_> {
+    pub fn grant(&self, git_ref: TrustedRef, names: &[String]) -> Result<Granted, Cause> {
+        let mut granted = Granted::new();
+        let Some(first) = names.first() else { return Ok(granted) };
+        let failed = |name: &String, why: String| Cause::Secret { name: name.clone(), why };
+        let mut operators = self.file.of(self.repository).map_err(|error| failed(first, error.to_string()))?;
+        for name in names {
+            let value = match operators.remove(name).filter(|secret| self.covers(secret.refs(), git_ref)) {
+                Some(secret) => Some(secret.into_value()),
+                None => self.unseal(name, git_ref).map_err(|why| failed(name, why))?,
+            };
+            granted.extend(value.map(|value| (name.clone(), value)));
+        }
+        Ok(granted)
+    }
+
+    fn unseal(&self, name: &str, git_ref: TrustedRef) -> Result<Option<SecretSlice<u8>>, String> {
+        let record = self.sealed.get(name);
+        // Going on would bring back an older value or a removed one, or run a deploy without its key.
+        if self.seen.get(name) > record.map(|record| &record.sequence) {
+            return Err("its latest record is gone, or its signer is no longer a maintainer; set it again".to_owned());
+        }
+        let sealed =
+            record.and_then(|record| record.sealed.as_ref()).filter(|sealed| self.covers(&sealed.refs, git_ref));
+        sealed.map(|sealed| seal::open(name, sealed, &self.keys.identity(self.repository))).transpose()
+    }
+
+    fn covers(&self, patterns: &[String], git_ref: TrustedRef) -> bool {
+        match patterns {
+            [] => self.default_branch == Some(git_ref.as_str()),
+            _ => RefPatterns::new(patterns).is_ok_and(|patterns| patterns.matches(git_ref.as_str())),
+        }
+    }
+}
+
+pub fn check_value(value: &[u8]) -> Result<(), &'static str> {
+    if value.len() > MAX_BYTES {
+        Err("a secret may be at most 64 KiB")
+    } else if value.contains(&0) {
+        Err("a secret cannot hold a NUL byte, since it becomes a variable; encode it with base64")
+    } else {
+        Ok(())
+    }
+}

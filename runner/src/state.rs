@@ -1,0 +1,152 @@
+//! `state.json`: what the runner has seen and what it still owes.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, bail};
+use knotless_core::board::Board;
+use knotless_core::oid::Oid;
+use knotless_core::queue::Queue;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::util::{self, lock};
+
+const FORMAT: Format = Format { name: "knotless-run-state", version: 1 };
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct State {
+    /// Labels all that this runner makes, so that it finds its own leftovers and nobody else's.
+    pub instance: String,
+    /// Each `trust.yml` id, with the one repository that may use it.
+    pub pins: BTreeMap<String, String>,
+    pub repositories: BTreeMap<String, RepoState>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RepoState {
+    /// The branches and tags as last planned for. `None` before first sight.
+    pub refs: Option<BTreeMap<String, Oid>>,
+    /// The head that each open pull was last planned at.
+    pub pulls: BTreeMap<u64, Oid>,
+    /// The last request that has been acted on.
+    pub requests: Option<Oid>,
+    /// The highest sequence number accepted for each sealed secret.
+    pub secrets: BTreeMap<String, u64>,
+    /// The blob of the last `trust.yml` that could be used.
+    pub trust: Option<Oid>,
+    pub queues: BTreeMap<String, Queue>,
+    pub board: Board,
+    clock: u64,
+}
+
+impl RepoState {
+    /// Always grows. It follows the time, so that it does so even after the state is restored from a backup.
+    pub fn tick(&mut self) -> u64 {
+        self.clock = util::now_ms().max(self.clock + 1);
+        self.clock
+    }
+}
+
+pub struct Store {
+    path: PathBuf,
+    state: Mutex<State>,
+    /// What the file holds. Locked for the whole of a save, so that an older state cannot overtake a newer one.
+    saved: Mutex<Vec<u8>>,
+    _lock: File,
+}
+
+impl Store {
+    pub fn open(dir: &Path) -> Result<Self> {
+        let made = util::private_dir(dir).and_then(|()| File::create(dir.join("lock")));
+        let file = made.with_context(|| format!("cannot use the state folder {} (--state-dir)", dir.display()))?;
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => bail!(
+                "another runner holds the lock on the state folder {}\n  stop it, or pass another --state-dir",
+                dir.display()
+            ),
+            locked => locked.with_context(|| format!("cannot lock the state folder {}", dir.display()))?,
+        }
+        let path = dir.join("state.json");
+        let state = FORMAT.read(&path)?.unwrap_or_else(|| State { instance: util::nonce(), ..State::default() });
+        let store = Self { path, state: Mutex::new(state), saved: Mutex::default(), _lock: file };
+        if !store.path.exists() {
+            store.save()?;
+        }
+        Ok(store)
+    }
+
+    pub fn with<T>(&self, act: impl FnOnce(&mut State) -> T) -> T {
+        act(&mut lock(&self.state))
+    }
+
+    pub fn repo<T>(&self, name: &str, act: impl FnOnce(&mut RepoState) -> T) -> T {
+        self.with(|state| act(state.repositories.entry(name.to_owned()).or_default()))
+    }
+
+    pub fn save(&self) -> io::Result<()> {
+        let mut saved = lock(&self.saved);
+        let bytes = self.with(|state| FORMAT.encode(state));
+        if bytes != *saved {
+            let named = |error: io::Error| {
+                io::Error::new(error.kind(), format!("cannot write {}: {error}", self.path.display()))
+            };
+            knotless_host::atomic::write(&self.path, &bytes, 0o600).map_err(named)?;
+            *saved = bytes;
+        }
+        Ok(())
+    }
+}
+
+/// A stored JSON format. A newer or a foreign file is refused, and an error never quotes one.
+pub struct Format {
+    pub name: &'static str,
+    pub version: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stamped<T> {
+    format: String,
+    version: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unreadable {
+    #[error("it has format version {0}, which a newer knotless-run wrote; upgrade, or move it away")]
+    Newer(u32),
+    #[error("it is damaged, or another program's (line {0}); restore it from a backup, or move it away")]
+    Foreign(usize),
+}
+
+impl Format {
+    pub fn encode(&self, content: &impl Serialize) -> Vec<u8> {
+        let stamped = Stamped { format: self.name.to_owned(), version: self.version, content };
+        [serde_json::to_vec(&stamped).expect("stored values always serialize"), b"\n".to_vec()].concat()
+    }
+
+    pub fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T, Unreadable> {
+        let foreign = |error: serde_json::Error| Unreadable::Foreign(error.line());
+        let stamp: Stamped<()> = serde_json::from_slice(bytes).map_err(foreign)?;
+        if stamp.format != self.name {
+            Err(Unreadable::Foreign(1))
+        } else if stamp.version > self.version {
+            Err(Unreadable::Newer(stamp.version))
+        } else {
+            serde_json::from_slice(bytes).map_err(foreign)
+        }
+    }
+
+    pub fn read<T: DeserializeOwned>(&self, path: &Path) -> Result<Option<T>> {
+        let read = match fs::read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            read => read.map_err(anyhow::Error::from).and_then(|bytes| Ok(self.decode(&bytes)?)),
+        };
+        read.map(Some).with_context(|| format!("cannot open {}", path.display()))
+    }
+}

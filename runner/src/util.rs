@@ -1,0 +1,119 @@
+//! Small things that every part needs.
+
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::{env, fs, io};
+
+use sha2::{Digest, Sha256};
+
+pub fn now_ms() -> u64 {
+    millis(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
+}
+
+pub fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+pub fn random<const BYTES: usize>() -> [u8; BYTES] {
+    let mut bytes = [0; BYTES];
+    getrandom::fill(&mut bytes).expect("the system has a source of randomness");
+    bytes
+}
+
+pub fn nonce() -> String {
+    hex::encode(random::<12>())
+}
+
+/// A name that is safe in a path, a ref and a label, whatever the text.
+pub fn digest(text: &str) -> String {
+    hex::encode(&Sha256::digest(text)[..12])
+}
+
+/// One task's panic must not stop the others from ending their checks.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Such as `$XDG_STATE_HOME/knotless-run`, or `fallback` under the home folder.
+pub fn xdg_dir(variable: &str, fallback: &str) -> Option<PathBuf> {
+    let set = env::var_os(variable).map(PathBuf::from).filter(|dir| dir.is_absolute());
+    Some(set.or_else(|| Some(env::home_dir()?.join(fallback)))?.join("knotless-run"))
+}
+
+pub fn private_dir(path: &Path) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// The paths in a folder; none if it cannot be read.
+pub fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// Removes a folder even if a step has left parts of it read-only.
+pub fn remove_tree(path: &Path) {
+    fn unlock(path: &Path) {
+        if fs::symlink_metadata(path).is_ok_and(|metadata| metadata.is_dir()) {
+            let _ = fs::set_permissions(path, fs::Permissions::from_mode(0o700));
+            entries(path).for_each(|child| unlock(&child));
+        }
+    }
+    if fs::remove_dir_all(path).is_err_and(|error| error.kind() != io::ErrorKind::NotFound) {
+        unlock(path);
+        if let Err(error) = fs::remove_dir_all(path) {
+            tracing::warn!("cannot remove {}: {error}", path.display());
+        }
+    }
+}
+
+/// Says a thing once, and not again until it has been put right or has changed.
+#[derive(Default)]
+pub struct Complaint(Option<(String, String)>);
+
+impl Complaint {
+    pub fn raise(&mut self, message: String) {
+        self.raise_as(message.clone(), &message);
+    }
+
+    /// For a message whose details change while the trouble, `key`, stays the same.
+    pub fn raise_as(&mut self, key: String, message: &str) {
+        if self.0.as_ref().is_none_or(|(known, _)| *known != key) {
+            tracing::warn!("{message}");
+            self.0 = Some((key, message.to_owned()));
+        }
+    }
+
+    /// Tells whether there was one.
+    pub fn clear(&mut self) -> bool {
+        self.0.take().is_some()
+    }
+
+    pub fn message(&self) -> Option<&str> {
+        self.0.as_ref().map(|(_, message)| message.as_str())
+    }
+
+    pub fn is_raised(&self) -> bool {
+        self.0.is_some()
+    }
+}
+
+/// Calls `hint` when something under one of these folders may have changed. Callers poll too.
+pub fn watch_folders(
+    folders: impl IntoIterator<Item = (PathBuf, notify::RecursiveMode)>,
+    hint: impl Fn(&[PathBuf]) + Send + 'static,
+) -> Option<notify::RecommendedWatcher> {
+    use notify::Watcher;
+    let handler = move |event: notify::Result<notify::Event>| match event {
+        // Opens are reported too, and reading in answer to one would never end.
+        Ok(event) if !event.kind.is_access() => hint(&event.paths),
+        _ => {}
+    };
+    let mut watcher = notify::recommended_watcher(handler).ok()?;
+    for (folder, mode) in folders {
+        if let Err(error) = watcher.watch(&folder, mode) {
+            tracing::debug!("cannot watch {}, so it is only polled: {error}", folder.display());
+        }
+    }
+    Some(watcher)
+}

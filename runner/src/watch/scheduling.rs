@@ -1,0 +1,216 @@
+//! Starting what is ready, and saying of the rest what it waits for.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::Result;
+use knotless_core::board::{Readiness, Stage, Work};
+use knotless_core::cause::Cause;
+use knotless_core::check::{Check, Event, Phase, Span, Target};
+use knotless_core::oid::short_ref;
+use knotless_core::plan;
+use knotless_core::workflow::Workflow;
+use tokio::sync::{OwnedSemaphorePermit, watch};
+
+use super::attempt::Attempt;
+use super::repo::Repo;
+use crate::Executor;
+use crate::disk::{Base, trouble};
+use crate::run::{CachePlan, Order, Signal};
+use crate::secrets::{Granted, Sources};
+use crate::util;
+
+impl Repo {
+    pub(super) async fn schedule(&mut self) -> Result<()> {
+        self.unpark();
+        let mut waiting: Vec<Work> =
+            self.state(|state| state.board.iter().filter(|work| work.stage == Stage::Waiting).cloned().collect());
+        // A batch holds up every pull behind it.
+        waiting.sort_by_key(|work| (work.id().target.event != Event::Batch, work.order));
+        let (mut claims, mut room) =
+            (BTreeSet::new(), self.runner.slots.available_permits() + usize::from(self.slot.is_some()));
+        self.wants_slot = false;
+        for work in waiting {
+            let found = self.published(&work.id().target.commit).await?;
+            let reason = match self.readiness(&work, &found.verified) {
+                Readiness::End(cause) => {
+                    self.runner.finish(&self.watched, work.id(), cause.into(), &self.runner.shop.backend.credentials());
+                    continue;
+                }
+                Readiness::Wait(reason) => reason,
+                Readiness::Ready if !self.is_working() => "waiting for the runner to start again".to_owned(),
+                Readiness::Ready if !self.owns(&work.id().key()) => {
+                    let group = self.unclaimed_group(&work, room > 0);
+                    self.wants_slot |= room == 0;
+                    room = room.saturating_sub(usize::from(!group.is_empty()));
+                    claims.extend(group);
+                    "waiting for a runner to claim it".to_owned()
+                }
+                Readiness::Ready => {
+                    match self.slot.take().or_else(|| self.runner.slots.clone().try_acquire_owned().ok()) {
+                        Some(slot) => {
+                            room = room.saturating_sub(1);
+                            self.start(&work, &found.verified, slot).await;
+                            continue;
+                        }
+                        None => {
+                            self.wants_slot = true;
+                            "waiting for a free slot (--jobs)".to_owned()
+                        }
+                    }
+                }
+            };
+            self.change(work.id(), |work| work.check.reason = reason);
+        }
+        self.slot = None;
+        self.claim(claims).await;
+        Ok(())
+    }
+
+    fn unpark(&self) {
+        let backend = &self.runner.shop.backend;
+        if backend.cluster().is_some_and(|cluster| cluster.access.is_rejected()) {
+            return;
+        }
+        // A parked batch or pull that is no longer current has been cancelled by now.
+        let is_current =
+            |target: &Target| target.event == Event::Batch || self.forge.tip(&target.git_ref) == Some(&target.commit);
+        self.state(|state| state.board.unpark(&backend.credentials(), util::now_ms(), is_current));
+    }
+
+    fn readiness(&self, work: &Work, published: &[Check]) -> Readiness {
+        let readiness = self.state(|state| state.board.readiness(work, published));
+        let Some(names) = work.rules.runners.as_ref().filter(|_| !work.rules.allow(&self.runner.name)) else {
+            return readiness;
+        };
+        let mut known = self.forge.runner_names();
+        if let Some(roster) = self.forge.authority().roster() {
+            known = roster.runners.keys().cloned().collect();
+        }
+        let limit = self.runner.flags.sandbox.start_timeout;
+        let noticed = published.iter().any(|check| check.id == *work.id() && names.contains(&check.runner));
+        if !names.iter().any(|name| known.contains(name)) {
+            Readiness::End(Cause::NoRunner(names.clone()))
+        } else if !noticed && Duration::from_millis(util::now_ms().saturating_sub(work.check.created)) > limit {
+            Readiness::End(Cause::NotTaken(names.clone(), limit))
+        } else {
+            Readiness::Wait(format!("waiting for one of the runners {}", names.join(", ")))
+        }
+    }
+
+    /// The claims to make for this work: its own, and those of the workflows that `after` joins it to.
+    fn unclaimed_group(&self, work: &Work, has_room: bool) -> Vec<String> {
+        let is_mate = |other: &&Work| {
+            other.id().target == work.id().target
+                && other.rules.group == work.rules.group
+                && other.rules.allow(&self.runner.name)
+        };
+        let mates: Vec<_> = self.state(|state| {
+            state.board.iter().filter(is_mate).map(|mate| (mate.id().key(), mate.stage.clone())).collect()
+        });
+        let begun_here = mates.iter().any(|(key, _)| self.sharing.holds(key));
+        if !begun_here && (!has_room || mates.iter().any(|(_, stage)| matches!(stage, Stage::Elsewhere(_)))) {
+            return Vec::new();
+        }
+        mates.into_iter().filter(|(_, stage)| *stage == Stage::Waiting).map(|(key, _)| key).collect()
+    }
+
+    async fn start(&mut self, work: &Work, published: &[Check], slot: OwnedSemaphorePermit) {
+        let order = self.order(work, published).await.and_then(|order| {
+            let waited = Span { phase: Phase::Waiting, duration_ms: util::now_ms().saturating_sub(work.check.created) };
+            self.change(work.id(), |work| {
+                (work.stage, work.check.timeline) = (Stage::Started, vec![waited]);
+                work.check.reason = "starting".to_owned();
+            });
+            self.runner.store.save().map(|()| order).map_err(|error| trouble("cannot store the run", &error))
+        });
+        match order {
+            Err(cause) => self.runner.finish(&self.watched, work.id(), cause.into(), ""),
+            Ok(order) => {
+                let (signal, heard) = watch::channel(Signal::default());
+                self.signals.insert(work.id().clone(), signal.clone());
+                self.runs.spawn(
+                    Attempt { runner: self.runner.clone(), watched: self.watched.clone(), signal }
+                        .run(order, heard, slot),
+                );
+            }
+        }
+    }
+
+    async fn order(&mut self, work: &Work, published: &[Check]) -> Result<Order, Cause> {
+        let (id, source) = (work.id(), work.source.clone());
+        let files =
+            self.forge.workflows(&source.commit).await.map_err(|error| trouble("cannot read the workflow", &error))?;
+        let file = files.iter().find(|file| file.name == id.workflow);
+        let file = file.ok_or_else(|| Cause::Host(format!("the commit has no workflow {}", id.workflow)))?;
+        let workflow = file.workflow.clone().ok_or_else(|| plan::broken(file))?;
+        let secrets = self.grant(&id.target, &workflow.secrets)?;
+        let history = &self.runner.shop.disk.history;
+        let mut inputs = Vec::new();
+        for name in &work.rules.after {
+            let earlier = self.state(|state| state.board.latest(published, &id.target, name).cloned());
+            if let Some(earlier) = earlier.filter(|earlier| earlier.artifacts.is_some()) {
+                let archive = history.of(self.name(), &earlier.id).artifacts();
+                if !archive.exists() {
+                    let why = format!(
+                        "the artifacts of {name} have expired, or are on the runner {}; rerun {name} first",
+                        earlier.runner
+                    );
+                    return Err(Cause::Host(why));
+                }
+                inputs.push((name.clone(), archive));
+            }
+        }
+        Ok(Order {
+            check: id.clone(),
+            repository: self.watched.remote.slug(),
+            git: self.forge.git.clone(),
+            refs: self.forge.refs.clone(),
+            cache: self.cache_plan(work, &workflow, &secrets),
+            artifacts: history.of(self.name(), id).artifacts(),
+            workflow,
+            source,
+            secrets,
+            inputs,
+        })
+    }
+
+    pub(super) fn grant(&self, target: &Target, names: &[String]) -> Result<Granted, Cause> {
+        let Some(git_ref) = target.trusted_ref() else { return Ok(Granted::new()) };
+        let sources = Sources {
+            repository: &self.watched.remote,
+            default_branch: self.forge.default_branch(),
+            file: &self.runner.secrets,
+            keys: &self.runner.keys,
+            sealed: &self.reading.ledger.secrets,
+            seen: &self.state(|state| state.secrets.clone()),
+        };
+        sources.grant(git_ref, names)
+    }
+
+    fn cache_plan(&self, work: &Work, workflow: &Workflow, granted: &Granted) -> Option<CachePlan> {
+        let shop = &self.runner.shop;
+        if workflow.cache.is_empty() || shop.backend.flags().executor == Executor::Shell {
+            return None;
+        }
+        let base = |git_ref: &str, secrets: &[&str]| {
+            let (repository, image) = (self.name(), shop.backend.image(workflow));
+            let base = Base { repository, workflow: &workflow.name, git_ref, image, paths: &workflow.cache, secrets };
+            (shop.disk.caches.path(&base), short_ref(git_ref).to_owned())
+        };
+        let target = &work.id().target;
+        Some(match &work.source.merge {
+            Some(merge) => CachePlan { bases: vec![base(&merge.git_ref, &[])], promotion: None },
+            None => {
+                let own = base(&target.git_ref, &granted.keys().map(String::as_str).collect::<Vec<_>>());
+                let promotion = (target.event == Event::Push).then(|| (own.0.clone(), work.order));
+                let default = self
+                    .forge
+                    .default_branch()
+                    .filter(|branch| *branch != target.git_ref)
+                    .map(|branch| base(branch, &[]));
+                CachePlan { bases: [own].into_iter().chain(default).collect(), promotion }
+            }
+        })
+    }
+}
