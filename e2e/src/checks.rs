@@ -107,6 +107,13 @@ impl Repo {
     pub fn log(&self, commit: &str, workflow: &str) -> Text {
         let outcome = self.checks_command(&["--commit", commit, "--workflow", workflow, "--log"]);
         assert!(matches!(outcome.code, Some(0 | 1)), "{outcome}");
-        outcome.stdout
+        // The check's own line follows its log.
+        Text(
+            outcome
+                .stdout
+                .trim_end_matches('\n')
+                .rsplit_once('\n')
+                .map_or(String::new(), |(log, _)| format!("{log}\n")),
+        )
     }
 }

@@ -154,7 +154,7 @@ fn no_pod_exists_before_its_policy() {
         ours.iter().position(|event| event["verb"] == "create" && event["objectRef"]["resource"] == resource).unwrap()
     };
     // A policy can name its owner only once the Job exists, so the Job must wait for it.
-    assert_eq!(ours[made("jobs")]["requestObject"]["spec"]["suspend"], true);
+    assert_eq!(ours[made("jobs")]["requestObject"]["spec"]["parallelism"], 0);
     let let_go = ours.iter().position(|event| event["verb"] == "patch" && event["objectRef"]["resource"] == "jobs");
     assert!(Some(made("networkpolicies")) < let_go);
 }

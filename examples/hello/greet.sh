@@ -1,0 +1,2 @@
+#!/bin/sh
+echo "Hello from ${KNOTLESS_RUN_REF:-here}"

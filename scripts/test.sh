@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Every check: formatting, lints, and all tests, the live ones on a throwaway cluster. It installs what it lacks,
+# and needs root on Debian or Ubuntu. Arguments go to the test binaries, such as a name to filter by.
+set -euo pipefail
+
+cd "$(dirname "$0")/.."
+# shellcheck source-path=SCRIPTDIR source=lib/needs.sh
+source scripts/lib/needs.sh
+
+stage() { printf '\n== %s (at %ss)\n' "$*" "$SECONDS"; }
+
+stage "Installing"
+((EUID == 0)) || die "the live tests need root; without it, run: cargo test --workspace --exclude e2e"
+need_rust rustfmt clippy
+need_packages git:git ssh-keygen:openssh-client cc:build-essential shellcheck:shellcheck
+scripts/cluster.sh install
+
+stage "Formatting and lints"
+cargo fmt --all --check
+git ls-files -z --cached --others --exclude-standard '*.sh' .ci/run deploy/pre-receive 'deploy/debian/p*' |
+  xargs -0 shellcheck --external-sources
+cargo clippy --locked --workspace --all-targets -- -D warnings
+
+stage "Tests"
+cargo test --locked --workspace --no-fail-fast -- "$@"
+
+stage "All passed"
