@@ -56,8 +56,18 @@ impl<F: FnMut(Piece)> Perform for Sink<F> {
 
     fn csi_dispatch(&mut self, params: &Params, intermediates: &[u8], ignore: bool, action: u8) {
         if action == b'm' && intermediates.is_empty() && !ignore {
-            self.0(Piece::Style(&params.iter().flatten().copied().collect::<Vec<_>>()));
+            self.0(Piece::Style(&params.iter().flat_map(without_colons).collect::<Vec<_>>()));
         }
+    }
+}
+
+/// A parameter such as `4:3`, in the form with semicolons. Its parts would otherwise be read as styles of their own.
+fn without_colons(parameter: &[u16]) -> Vec<u16> {
+    match *parameter {
+        [4, 0] => vec![24],
+        [target @ (38 | 48 | 58), 2, _, red, green, blue, ..] => vec![target, 2, red, green, blue],
+        [38 | 48 | 58, ..] => parameter.to_vec(),
+        _ => parameter.iter().copied().take(1).collect(),
     }
 }
 
@@ -69,5 +79,11 @@ mod tests {
     fn colours_pass_and_other_sequences_do_not() {
         let hostile = b"\x1b]0;title\x07\x1b[2J\x1b[1;31mred\x1b[0m\x1b]52;c;unfinished\nnext \xc3\xa9\0";
         assert_eq!(Filter::default().for_terminal(hostile, true), "\x1b[1;31mred\x1b[0m\nnext é");
+    }
+
+    #[test]
+    fn a_style_written_with_colons_keeps_its_meaning() {
+        let styles = Filter::default().for_terminal(b"\x1b[4:3;38:2::1:2:3m\x1b[4:0m", true);
+        assert_eq!(styles, "\x1b[4;38;2;1;2;3m\x1b[24m");
     }
 }

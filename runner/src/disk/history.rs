@@ -91,10 +91,6 @@ impl RunDir {
         knotless_host::atomic::write(&self.record(), &FORMAT.encode(kept), 0o600)
     }
 
-    pub fn discard(&self) {
-        util::remove_tree(&self.0);
-    }
-
     fn record(&self) -> PathBuf {
         self.0.join("check.json")
     }

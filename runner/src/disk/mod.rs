@@ -6,6 +6,7 @@ mod history;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use knotless_core::cause::Cause;
 use knotless_core::units::show_size;
@@ -13,10 +14,10 @@ use tempfile::NamedTempFile;
 use tracing::warn;
 
 pub use self::caches::{Base, Caches};
-pub use self::history::{History, Kept, RunDir};
+pub use self::history::{History, Kept};
 use crate::util;
 
-/// Free space is looked at again after this much of a stream.
+/// Free space is looked at again after this much of logs and archives.
 const STRIDE: u64 = 1 << 20;
 
 pub struct Disk {
@@ -26,6 +27,8 @@ pub struct Disk {
     pub history: History,
     /// The mirrors of the repositories that are being watched.
     in_use: Vec<PathBuf>,
+    /// All the bytes that have been admitted.
+    admitted: AtomicU64,
 }
 
 impl Disk {
@@ -34,7 +37,7 @@ impl Disk {
         util::remove_tree(&root.join("work"));
         ["work", "mirrors", "caches", "runs"].iter().try_for_each(|name| util::private_dir(&root.join(name)))?;
         let (caches, history) = (Caches::new(root.join("caches"), cache_max), History::new(root));
-        let mut disk = Self { root: root.to_owned(), floor, caches, history, in_use: Vec::new() };
+        let mut disk = Self { root: root.to_owned(), floor, caches, history, in_use: Vec::new(), admitted: AtomicU64::new(0) };
         disk.in_use = repositories.iter().map(|name| disk.mirror(name)).collect();
         disk.caches.trim();
         Ok(Arc::new(disk))
@@ -72,6 +75,12 @@ impl Disk {
         Ok(())
     }
 
+    /// For each piece of a stream, before it is written. Of several streams, the heaviest is likeliest to be refused.
+    pub fn admit(&self, bytes: usize) -> Result<(), Cause> {
+        let into_stride = self.admitted.fetch_add(bytes as u64, Ordering::Relaxed) % STRIDE;
+        if into_stride + bytes as u64 >= STRIDE { self.make_room(STRIDE) } else { Ok(()) }
+    }
+
     fn evict_mirror(&self) -> Option<String> {
         let unwatched = util::entries(&self.root.join("mirrors")).find(|mirror| !self.in_use.contains(mirror))?;
         std::fs::remove_dir_all(unwatched)
@@ -81,7 +90,7 @@ impl Disk {
 
     pub fn incoming(self: &Arc<Self>) -> Result<Incoming, Cause> {
         let file = NamedTempFile::new_in(self.work()).map_err(|error| trouble("cannot make a file", &error))?;
-        Ok(Incoming { disk: self.clone(), file, size: 0, granted: 0 })
+        Ok(Incoming { disk: self.clone(), file, size: 0 })
     }
 }
 
@@ -95,16 +104,12 @@ pub struct Incoming {
     disk: Arc<Disk>,
     file: NamedTempFile,
     size: u64,
-    granted: u64,
 }
 
 impl Incoming {
     pub fn write(&mut self, bytes: &[u8]) -> Result<(), Cause> {
         self.size += bytes.len() as u64;
-        if self.size > self.granted {
-            self.disk.make_room(STRIDE)?;
-            self.granted = self.size + STRIDE;
-        }
+        self.disk.admit(bytes.len())?;
         self.file.write_all(bytes).map_err(|error| trouble("cannot store an archive", &error))
     }
 

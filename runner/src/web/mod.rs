@@ -1,4 +1,120 @@
+//! The status page. It only reads, save that `/poke` asks for a sweep.
+
+mod check;
+mod downloads;
+mod front;
+mod guard;
+mod health;
+mod log;
+mod paint;
+mod parts;
+mod poke;
+mod prometheus;
+mod survey;
+mod timeline;
+
 use std::sync::Arc;
-pub async fn bind(_: &Arc<crate::watch::Runner>) -> anyhow::Result<Option<std::future::Pending<()>>> {
-    Ok(None)
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Router, middleware};
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tracing::{debug, info};
+
+use self::guard::Guard;
+use self::poke::Pokes;
+use self::survey::Recent;
+use crate::watch::Runner;
+
+/// Visitors must not use up the file descriptors that runs need.
+const MAX_CONNECTIONS: usize = 128;
+const REQUEST_WITHIN: Duration = Duration::from_secs(10);
+/// Pages that are made at once, which bounds the memory that visitors can take.
+const RENDERS: usize = 2;
+
+/// With `--listen`, takes the address and returns the server, which stops when it is dropped.
+pub async fn bind(runner: &Arc<Runner>) -> Result<Option<impl Future<Output = ()> + use<>>> {
+    let Some(address) = runner.flags.listen else { return Ok(None) };
+    let guard = Guard::new(address, runner.flags.listen_token_file.as_deref())?;
+    let listener =
+        TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} (--listen)"))?;
+    info!("the status page is at http://{}/", listener.local_addr()?);
+    let site = Arc::new(Site {
+        runner: runner.clone(),
+        recent: Recent::default(),
+        pokes: Pokes::new(poke::GAP),
+        renders: Arc::new(Semaphore::new(RENDERS)),
+    });
+    Ok(Some(async move {
+        let sweep = || site.runner.repositories.iter().for_each(|watched| watched.poke.notify_one());
+        tokio::join!(serve(listener, routes(site.clone(), guard)), site.pokes.relay(sweep));
+    }))
+}
+
+struct Site {
+    runner: Arc<Runner>,
+    recent: Recent,
+    pokes: Pokes,
+    renders: Arc<Semaphore>,
+}
+
+impl Site {
+    /// Does work that reads files, away from the threads that carry the runs.
+    async fn render<T: IntoResponse>(self: Arc<Self>, make: impl FnOnce(&Self) -> T + Send + 'static) -> Response {
+        let turn = self.renders.clone().acquire_owned().await;
+        let made = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            make(&self).into_response()
+        });
+        made.await.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
+    }
+}
+
+fn routes(site: Arc<Site>, guard: Guard) -> Router {
+    let asset = |kind: &'static str, text: &'static str| get(move || async move { ([(CONTENT_TYPE, kind)], text) });
+    Router::new()
+        .route("/", get(front::page))
+        .route("/checks/{name}", get(check::page))
+        .route("/checks/{name}/log", get(downloads::log))
+        .route("/checks/{name}/artifacts.tar.zst", get(downloads::artifacts))
+        .route("/healthz", get(health::answer))
+        .route("/metrics", get(prometheus::answer))
+        .route("/poke", post(poke::answer))
+        .route("/style.css", asset("text/css; charset=utf-8", include_str!("style.css")))
+        .route("/live.js", asset("text/javascript; charset=utf-8", include_str!("live.js")))
+        .route("/icon.svg", asset("image/svg+xml", include_str!("icon.svg")))
+        .fallback(|| async { (StatusCode::NOT_FOUND, "there is no such page\n") })
+        .layer(middleware::from_fn_with_state(Arc::new(guard), guard::admit))
+        .with_state(site)
+}
+
+/// `axum::serve` would take any number of connections, and wait for ever for each one's request.
+async fn serve(listener: TcpListener, routes: Router) {
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(REQUEST_WITHIN).keep_alive(false);
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            Some(_) = connections.join_next() => {}
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                Ok((stream, _)) => {
+                    let service = TowerToHyperService::new(routes.clone());
+                    connections.spawn(http.serve_connection(TokioIo::new(stream), service));
+                }
+                Err(error) => {
+                    debug!("the status page cannot take a connection: {error}");
+                    tokio::time::sleep(Duration::from_millis(200)).await;
+                }
+            },
+        }
+    }
 }

@@ -1,0 +1,47 @@
+//! A run's files, streamed as they are and never as a type that a browser would run.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Path, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use tokio::fs::File;
+use tokio::io::AsyncReadExt;
+use tokio_util::io::ReaderStream;
+
+use super::Site;
+
+pub async fn log(State(site): State<Arc<Site>>, Path(name): Path<String>) -> Response {
+    let path = site.runner.shop.disk.history.named(&name).map(|dir| dir.log());
+    send(path, "text/plain; charset=utf-8", "inline").await
+}
+
+pub async fn artifacts(State(site): State<Arc<Site>>, Path(name): Path<String>) -> Response {
+    let path = site.runner.shop.disk.history.named(&name).map(|dir| dir.artifacts());
+    send(path, "application/octet-stream", "attachment; filename=\"artifacts.tar.zst\"").await
+}
+
+async fn send(path: Option<PathBuf>, kind: &str, disposition: &str) -> Response {
+    let opened = async {
+        let file = File::open(path.ok_or(io::ErrorKind::NotFound)?).await?;
+        io::Result::Ok((file.metadata().await?.len(), file))
+    };
+    match opened.await {
+        Ok((length, file)) => {
+            let headers = [
+                (header::CONTENT_TYPE, kind),
+                (header::CONTENT_DISPOSITION, disposition),
+                (header::CONTENT_LENGTH, &length.to_string()),
+            ];
+            // A live log grows past the length that has been promised.
+            (headers, Body::from_stream(ReaderStream::with_capacity(file.take(length), 64 << 10))).into_response()
+        }
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::InvalidFilename) => {
+            (StatusCode::NOT_FOUND, "this runner keeps no such file\n").into_response()
+        }
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("cannot read the file: {error}\n")).into_response(),
+    }
+}
