@@ -63,5 +63,5 @@ fn is_our_env(bytes: &[u8]) -> bool {
 }
 
 fn is_our_state(bytes: &[u8]) -> bool {
-    String::from_utf8_lossy(bytes).contains("knotless-run")
+    String::from_utf8_lossy(bytes).contains("\"knotless-run-state\"")
 }

@@ -141,6 +141,8 @@ fn the_timers_service_replaces_the_kubeconfig_under_a_running_runner() {
         "OnCalendar=*-*-* *:00/10:00",
         "UnitFileState=enabled",
     ]);
+    let fired = host.sh("systemctl show --value --property LastTriggerUSecMonotonic knotless-refresh-kubeconfig.timer");
+    assert_ne!(fired.0, "0");
 }
 
 #[test]

@@ -243,3 +243,13 @@ fn the_wrappers_run_the_built_installer() {
         said(&mut wrapper).passes().says(&format!("3: {verb} --root a b"));
     }
 }
+
+#[test]
+fn state_restored_before_the_first_install_is_taken_over() {
+    let stage = Stage::empty();
+    stage.write(STATE, r#"{"format": "knotless-run-state", "version": 1}"#, 0o644);
+
+    stage.install(&[]).passes();
+
+    assert_eq!((stage.mode("var/lib/knotless"), stage.mode(STATE)), (0o700, 0o600));
+}

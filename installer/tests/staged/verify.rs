@@ -56,8 +56,8 @@ fn a_misspelt_key_in_a_unit_is_a_fault() {
 #[test]
 fn a_misspelt_key_in_the_timer_is_a_fault() {
     let timer = "etc/systemd/system/knotless-refresh-kubeconfig.timer";
-    faults_after(|stage| stage.write(timer, &stage.read(timer).replace("Persistent", "Persistant"), 0o644))
-        .says("Persistant");
+    faults_after(|stage| stage.write(timer, &stage.read(timer).replace("OnCalendar", "OnCalender"), 0o644))
+        .says("OnCalender");
 }
 
 #[test]
