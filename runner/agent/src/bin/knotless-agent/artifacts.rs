@@ -38,7 +38,9 @@ pub fn pack(
 
 /// The name that a workflow's path has in the archive: always relative, and never leading upwards.
 fn entry_name(path: &str) -> PathBuf {
-    Path::new(path).components().filter(|part| matches!(part, Component::Normal(_))).collect()
+    // Extracted, a folder named `~` would invite `rm -r ~`.
+    let path = Path::new(path);
+    path.strip_prefix("~").unwrap_or(path).components().filter(|part| matches!(part, Component::Normal(_))).collect()
 }
 
 pub fn receive(input: &mut impl Read, dir: &Path, workflow: &str) -> io::Result<()> {

@@ -17,6 +17,7 @@ pub struct Workspace {
     pub shell: PathBuf,
     /// Added to the image's environment.
     pub env: Vec<(String, OsString)>,
+    /// What `~` means to a step, whose workflow may have set `HOME`.
     home: PathBuf,
 }
 
@@ -29,6 +30,8 @@ impl Workspace {
         if fs::metadata(checkout)?.uid() != rustix::process::geteuid().as_raw() {
             all.extend(vouch_for(checkout, &home));
         }
+        let chosen = env.iter().find(|(name, _)| name == "HOME").map(|(_, path)| checkout.join(path));
+        let home = chosen.unwrap_or(home);
         all.extend(env.into_iter().map(|(name, value)| (name, value.into())));
         all.push(("KNOTLESS_RUN_OUTPUTS".to_owned(), outputs.clone().into()));
         Ok(Self { dir: dir.to_owned(), checkout: checkout.to_owned(), outputs, shell: shell(), env: all, home })
