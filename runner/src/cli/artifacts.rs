@@ -1,6 +1,7 @@
 //! `artifacts`: the one place where an archive from a sandbox is opened, and only when a person asks.
 
 use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -86,7 +87,7 @@ fn unpack(archive: File, out: Option<&Path>) -> Result<Vec<String>> {
         let placed = match out {
             _ if !downwards(&name) => false,
             Some(out) if kind.is_dir() && out.join(&name).is_symlink() => false,
-            Some(out) => harmless && entry.unpack_in(out)?,
+            Some(out) => harmless && entry.unpack_in(out)? && (!kind.is_dir() || open_up(&out.join(&name))?),
             None => true,
         };
         if !placed {
@@ -96,6 +97,12 @@ fn unpack(archive: File, out: Option<&Path>) -> Result<Vec<String>> {
         }
     }
     Ok(skipped)
+}
+
+/// A read-only folder, as Nix and Go make them, has yet to take its files.
+fn open_up(folder: &Path) -> Result<bool> {
+    let mode = fs::metadata(folder)?.permissions().mode();
+    Ok(fs::set_permissions(folder, PermissionsExt::from_mode(mode | 0o700)).is_ok())
 }
 
 /// Going up only at first, and no further than the link lies deep.
@@ -120,7 +127,7 @@ mod tests {
             header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
             header.set_link_name_literal(target).unwrap();
             header.set_entry_type(*kind);
-            header.set_mode(0o755);
+            header.set_mode(0o555);
             header.set_size(0);
             header.set_cksum();
             builder.append(&header, std::io::empty()).unwrap();
@@ -153,6 +160,12 @@ mod tests {
             (EntryType::Regular, "up/file", ""),
         ];
         assert!(extract(&entries).1.is_err());
+    }
+
+    #[test]
+    fn a_read_only_folder_becomes_writable_for_its_owner() {
+        let (root, _) = extract(&[(EntryType::Directory, "store", "")]);
+        assert_eq!(fs::metadata(root.path().join("out/store")).unwrap().permissions().mode() & 0o777, 0o755);
     }
 
     #[test]
