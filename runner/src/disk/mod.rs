@@ -37,7 +37,8 @@ impl Disk {
         util::remove_tree(&root.join("work"));
         ["work", "mirrors", "caches", "runs"].iter().try_for_each(|name| util::private_dir(&root.join(name)))?;
         let (caches, history) = (Caches::new(root.join("caches"), cache_max), History::new(root));
-        let mut disk = Self { root: root.to_owned(), floor, caches, history, in_use: Vec::new(), admitted: AtomicU64::new(0) };
+        let mut disk =
+            Self { root: root.to_owned(), floor, caches, history, in_use: Vec::new(), admitted: AtomicU64::new(0) };
         disk.in_use = repositories.iter().map(|name| disk.mirror(name)).collect();
         disk.caches.trim();
         Ok(Arc::new(disk))

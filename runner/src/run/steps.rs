@@ -1,7 +1,8 @@
 //! Handing steps to the agent, and judging them by its exit records alone.
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::future::pending;
+use std::time::{Duration, Instant};
 
 use knotless_agent::protocol::{self, Command, Ending, Event, Exit};
 use knotless_core::cause::{Cause, Verdict};
@@ -11,7 +12,10 @@ use knotless_core::workflow::{Action, Step};
 use secrecy::ExposeSecret;
 
 use super::{Run, STOP_WITHIN, cancelled, out_of_turn};
-use crate::util;
+use crate::disk::Disk;
+use crate::{Executor, util};
+
+const DISK_POLL: Duration = Duration::from_millis(500);
 
 impl<'a> Run<'a> {
     /// Returns the verdict of a run that did not pass. An error means that the sandbox is of no more use.
@@ -25,7 +29,7 @@ impl<'a> Run<'a> {
         };
         self.witness.update(&mut |check| check.steps = steps.iter().map(queued).collect());
         let mut signal = self.signal.clone();
-        let mut sent = VecDeque::new();
+        let (shared_disk, mut sent) = (self.shared_disk(), VecDeque::new());
         for (index, step) in steps.iter().enumerate() {
             if self.skips(step) {
                 let offset = self.note(&format!("step {}: {} is skipped on this ref", index + 1, step.name));
@@ -46,8 +50,11 @@ impl<'a> Run<'a> {
                 biased;
                 exit = self.follow(index, &step.name) => exit?,
                 verdict = cancelled(&mut signal) => return self.halt().await.map(|()| Some(verdict)),
+                cause = runs_short(shared_disk) => return self.halt().await.map(|()| Some(cause.into())),
             };
-            let failure = self.judge(step, &exit);
+            // A step that filled the disk between two polls has failed for that.
+            let failure =
+                self.judge(step, &exit).map(|own| shared_disk.and_then(|disk| disk.make_room(0).err()).unwrap_or(own));
             let status = if failure.is_some() { StepStatus::Failure } else { StepStatus::Success };
             self.record(index, status, |result| result.duration_ms = util::millis(exit.took));
             let how = if failure.is_some() { "failed after" } else { "passed in" };
@@ -81,6 +88,11 @@ impl<'a> Run<'a> {
             sent.push_back(index);
         }
         Ok(sent)
+    }
+
+    /// The runner's own disk, if steps write to it.
+    fn shared_disk(&self) -> Option<&'a Disk> {
+        (self.shop.backend.flags().executor == Executor::Shell).then_some(&*self.shop.disk)
     }
 
     fn skips(&self, step: &Step) -> bool {
@@ -179,5 +191,16 @@ impl<'a> Run<'a> {
                 change(result);
             }
         });
+    }
+}
+
+/// Evicts to keep the floor, and returns once that is not enough.
+async fn runs_short(disk: Option<&Disk>) -> Cause {
+    let Some(disk) = disk else { return pending().await };
+    loop {
+        tokio::time::sleep(DISK_POLL).await;
+        if let Err(cause) = disk.make_room(0) {
+            return cause;
+        }
     }
 }
