@@ -47,7 +47,10 @@ impl Page<'_> {
                         span #stale role="status" hidden { "No answer from the runner" }
                     }
                     main data-live[self.live] { (content) }
-                    footer.quiet { span { "knotless-run " (VERSION) } a href={ (root) "metrics" } { "Metrics" } }
+                    footer.quiet {
+                        span title=(VERSION) { "knotless-run " (env!("CARGO_PKG_VERSION")) }
+                        a href={ (root) "metrics" } { "Metrics" }
+                    }
                 }
             }
         };

@@ -31,7 +31,7 @@ fn report(runner: &Runner) -> String {
     out.single("disk_free_bytes", "gauge", "Free space on the state folder's disk.", disk.free());
     let cluster = runner.shop.backend.cluster();
     let leftovers = cluster.map_or(0, |cluster| cluster.leftovers());
-    out.single("leftovers", "gauge", "Deletions that the runner still owes the cluster.", leftovers);
+    out.single("leftovers", "gauge", "Runs that may have left something in the cluster.", leftovers);
     if let Some((left, _)) = cluster.and_then(|cluster| cluster.access.life()) {
         out.single("token_expiry_seconds", "gauge", "Time until the cluster token expires.", left.as_secs());
     }

@@ -25,7 +25,9 @@ pub fn render(check: &Check) -> Markup {
                         rect x={ (format!("{:.1}%", percent(start).min(98.5))) } height="100%" rx="2"
                             width={ (format!("{:.1}%", percent(bar.millis).max(1.5))) } {}
                     }
-                    span.took { (duration(bar.millis)) }
+                    // A step that was cut off never told how long it took.
+                    @let untold = bar.millis == 0 && matches!(&*bar.class, "error" | "cancelled");
+                    span.took { @if untold { "–" } @else { (duration(bar.millis)) } }
                 }
             }
             @if !bars.is_empty() { div.span.total { span { "total" } span {} span.took { (duration(total)) } } }
