@@ -1,24 +1,35 @@
 //! The live proofs: one binary, so that they share one cluster and one link, with a module for each topic.
 
+mod artifacts;
+mod caches;
 mod checkout;
 mod deployment;
+mod disk;
 mod docker;
 mod doctor;
 mod failures_running;
 mod failures_starting;
+mod granting;
 mod harness;
 mod images;
 mod jobs;
 mod killed;
+mod leftovers;
 mod logs;
 mod pod_spec;
+mod pulls;
 mod refresh;
+mod refs;
 mod remote;
+mod secrets;
+mod secrets_sealed;
 mod signals;
 mod startup;
+mod status_page;
 mod support;
 mod tokens;
 mod transport;
 mod trying;
 mod watching;
 mod whole_cluster;
+mod workflow_keys;
