@@ -26,6 +26,10 @@ pub struct Pull {
     /// The head when it was opened or last queued. Its branch may have moved since.
     pub head: Oid,
     pub state: PullState,
+    /// Why the latest word on it, a request to queue it, does not count. Its signer may have left since.
+    pub unheeded: Option<Ignored>,
+    /// The latest request to queue it, heeded or not, until a runner answers it.
+    unanswered: Option<Entry>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -85,6 +89,7 @@ impl Ledger {
         if !nonce.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
             return Err(Ignored::Malformed);
         }
+        self.note(record, authority);
         if matches!(action, Action::Queue { .. } | Action::Rerun { .. } | Action::Secret { .. }) {
             authority.maintainer(record)?;
         }
@@ -92,9 +97,11 @@ impl Ledger {
             Action::Open { pull, head, proposal } => {
                 proposal.validate().map_err(Ignored::Pointless)?;
                 require(*pull == self.next_number(), "its number is not the next one")?;
-                let opened =
-                    Pull { number: *pull, proposal: proposal.clone(), head: head.clone(), state: PullState::Open };
-                self.pulls.insert(*pull, opened);
+                let (proposal, head) = (proposal.clone(), head.clone());
+                self.pulls.insert(
+                    *pull,
+                    Pull { number: *pull, proposal, head, state: PullState::Open, unheeded: None, unanswered: None },
+                );
             }
             Action::Close { pull } => self.open_pull(*pull)?.state = PullState::Closed,
             Action::Queue { pull, head, proposal } => {
@@ -132,6 +139,24 @@ impl Ledger {
         Ok(Effect::None)
     }
 
+    /// Remembers what a record says of a pull's queueing, whether or not it counts.
+    fn note(&mut self, record: &Opened<Request>, authority: &Authority) {
+        let Request { nonce, action, .. } = &record.body;
+        let (Action::Queue { pull, .. } | Action::Dequeue { pull } | Action::Conclude { pull, .. }) = action else {
+            return;
+        };
+        let Some(pull) = self.pulls.get_mut(pull) else { return };
+        pull.unheeded = None;
+        match action {
+            Action::Queue { head, .. } => {
+                pull.unheeded = authority.maintainer(record).err();
+                pull.unanswered = Some(Entry { pull: pull.number, request: nonce.clone(), head: head.clone() });
+            }
+            Action::Conclude { .. } => pull.unanswered = None,
+            _ => {}
+        }
+    }
+
     fn open_pull(&mut self, number: u64) -> Result<&mut Pull, Ignored> {
         self.pulls.get_mut(&number).filter(|pull| pull.is_open()).ok_or(Ignored::Pointless("no such pull is open"))
     }
@@ -142,6 +167,13 @@ impl Ledger {
 
     pub fn next_sequence(&self) -> u64 {
         self.length + 1
+    }
+
+    /// With their bases, the requests that left a queue unanswered: dequeued, or signed by a maintainer who has gone.
+    /// One may have landed just before, and its landing may be the very thing that removed its signer.
+    pub fn strays(&self) -> Vec<(String, Entry)> {
+        let left = self.pulls.values().filter(|pull| pull.is_open() && !matches!(pull.state, PullState::Queued { .. }));
+        left.filter_map(|pull| Some((pull.proposal.base.clone(), pull.unanswered.clone()?))).collect()
     }
 
     /// Each base branch's queue, in order.

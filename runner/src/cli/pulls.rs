@@ -231,7 +231,10 @@ impl Show {
 /// With its reason.
 fn state(pull: &Pull) -> (&'static str, String) {
     match &pull.state {
-        PullState::Open => ("open", String::new()),
+        PullState::Open => {
+            let unheeded = pull.unheeded.as_ref().map(|why| format!("the request to queue it is ignored: {why}"));
+            ("open", unheeded.unwrap_or_default())
+        }
         PullState::Queued { .. } => ("queued", format!("approved at {}", pull.head.short())),
         PullState::Closed => ("closed", String::new()),
         PullState::Concluded { outcome, verified } => {

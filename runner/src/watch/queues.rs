@@ -1,6 +1,6 @@
 //! Showing each merge queue the world, and making the move that it names.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -25,6 +25,8 @@ pub struct Assessments {
     /// By request and base commit.
     pulls: HashMap<(String, Oid), Assessment>,
     batches: HashMap<Oid, Arc<Plan>>,
+    /// The stray requests that a base commit is known not to hold.
+    unlanded: HashSet<(String, Oid)>,
     /// The base branches that have a queue, and whether another runner drives it.
     queues: Vec<(String, bool)>,
 }
@@ -99,7 +101,27 @@ impl Repo {
                 refs.commit(base) == Some(tip) && entries.iter().any(|entry| entry.request == *request)
             })
         });
-        result
+        result.and(self.answer_strays().await)
+    }
+
+    /// What has landed is merged, even if its request has stopped counting since.
+    async fn answer_strays(&mut self) -> Result<()> {
+        if !self.runner.flags.pulls || self.reading.rewind.is_raised() {
+            return Ok(());
+        }
+        let mut unlanded = HashSet::new();
+        for (base, entry) in self.reading.ledger.strays() {
+            let Some(tip) = self.forge.tip(&base).cloned() else { continue };
+            let key = (entry.request.clone(), tip.clone());
+            if !self.assessments.unlanded.contains(&key)
+                && let Some(commit) = self.forge.git.find_trailer(&tip, &entry.head, &entry.trailer()).await?
+            {
+                return self.answer(&entry, Outcome::Merged(commit)).await;
+            }
+            unlanded.insert(key);
+        }
+        self.assessments.unlanded = unlanded;
+        Ok(())
     }
 
     /// Returns the batch that is being checked, and how each pull stands.
@@ -143,6 +165,8 @@ impl Repo {
                 queue.built(batch);
             }
             (Move::Land(batch), _) => {
+                // The checks that allow a landing must outlast this host, should it die right after.
+                self.publish().await;
                 match self.forge.git.swap(&self.forge.code, base, Some(&batch.base), &batch.commit).await? {
                     Pushed::Done => info!(
                         "{}: landed {} on {} as {}",

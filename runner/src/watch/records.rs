@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 use knotless_core::check::CheckId;
-use knotless_core::ledger::{Effect, Ledger};
+use knotless_core::ledger::{Effect, Ledger, PullState};
 use knotless_core::oid::Oid;
 use knotless_core::text::{self, shell_word};
 use knotless_core::trust::{self, Roster, Trust};
@@ -92,6 +92,12 @@ impl Repo {
         if let Some(read) = cursor.as_ref().filter(|_| self.reading.ledger.head.is_none()) {
             self.forge.catch_up(&mut self.reading.ledger, Some(read)).await?;
             rewound = self.reading.ledger.head.as_ref() != Some(read);
+            // Read again, perhaps under another trust file: a pull must not leave its queue in silence.
+            for pull in self.reading.ledger.pulls.values().filter(|pull| pull.state == PullState::Open) {
+                if let Some(why) = &pull.unheeded {
+                    warn!("{}: ignored the request to queue pull #{}: {why}", self.name(), pull.number);
+                }
+            }
         }
         let effects = if rewound { None } else { self.forge.catch_up(&mut self.reading.ledger, head.as_ref()).await? };
         let Some(effects) = effects else {
