@@ -1,0 +1,246 @@
+//! Batches, and what lands.
+
+use std::io::Write;
+use std::time::Duration;
+
+use e2e::{GATE, Repo, World, cluster, wait_until, wait_within};
+
+use super::{Hold, PULLS, Pulls, assert_jobs_made, ended, in_batches, landed, on_pull, preflight, ready};
+
+pub(super) const EVERY_EVENT: &str =
+    "on: {push: {refs: main}, pull: {base: main}}\nqueue: first\nsteps: [{run: echo $KNOTLESS_RUN_SHA}]\n";
+
+/// The whole flow, on a repository with [`EVERY_EVENT`] that the runner reaches as the developer does.
+pub(super) fn a_pull_lands(world: &World, repo: &Repo) {
+    let mut runner = world.spawn(world.watch_command(PULLS).arg(&repo.url));
+    runner.wait_for_log(&["watching"]);
+    let pull = repo.open_pull("change", &[("a.txt", "new")]);
+    assert_eq!(ended(repo, &["--pull", &pull]).passed().event, "pull");
+
+    repo.queue(&pull);
+
+    let commit = repo.wait_for_merge(&pull);
+    assert_eq!(repo.git(&["ls-remote", "origin", "refs/heads/main"]), format!("{commit}\trefs/heads/main"));
+    for (flags, event) in [(["--queue", "main"], "batch"), (["--ref", "main"], "push")] {
+        let check = ended(repo, &flags);
+        assert_eq!((check.passed().event.as_str(), &check.commit), (event, &commit));
+        repo.checks_command(&[&flags[..], &["--log"]].concat()).stdout.says(&[&format!("\n{commit}\n")]);
+    }
+    assert_eq!(repo.user.knotless(&["queue", "list", &repo.url]).read(), "");
+    world.assert_nothing_left();
+}
+
+#[test]
+fn the_pull_the_batch_and_the_landing_are_checked_and_then_the_namespace_is_empty() {
+    let world = ready(World::on_kubernetes(), EVERY_EVENT);
+
+    a_pull_lands(&world, &world);
+
+    // With the one for main as it was first seen.
+    assert_jobs_made(&world, 4);
+}
+
+#[test]
+fn a_cluster_that_scales_returns_to_zero_nodes_once_the_queue_is_idle() {
+    const SLOW: Duration = Duration::from_secs(45 * 60);
+    if std::env::var_os("KNOTLESS_E2E_ZERO_NODES").is_none() {
+        // Not `eprintln!`, which the test harness hides for a test that passes.
+        let line = "NOT RUN: the wait for zero nodes needs a cluster that scales, and KNOTLESS_E2E_ZERO_NODES=1\n";
+        return std::io::stderr().write_all(line.as_bytes()).unwrap();
+    }
+    let world = ready(World::on_kubernetes(), EVERY_EVENT);
+    let pull = world.queue_new("change");
+    let _runner = world.start(PULLS);
+
+    wait_within(SLOW, "the landing's check", || match (world.pull(&pull), world.checks(&[])) {
+        (pull, checks) if pull.state != "queued" && checks.first().is_some_and(|check| check.has_ended()) => Ok(()),
+        seen => Err(format!("{seen:?}")),
+    });
+
+    world.result(&world.wait_for_merge(&pull), "ci").passed();
+    world.assert_nothing_left();
+    wait_within(SLOW, "zero nodes", || match cluster().kubectl(&["get", "nodes", "-o", "name"]).read() {
+        nodes if nodes.is_empty() => Ok(()),
+        nodes => Err(nodes),
+    });
+}
+
+#[test]
+fn a_pull_becomes_one_commit_with_its_title_body_and_author() {
+    let world = ready(World::on_shell(), &on_pull("true"));
+    let (base, title, body) = (world.tip("main"), "Quote \"$(it)\" für all", "# Why\n\n-n `because`");
+    world.push("change", [("a", "")]);
+    world.push("change", [("b", "")]);
+    let mut author = world.user.clone();
+    author.set("GIT_AUTHOR_NAME", "Zoë O'Neil");
+    author.knotless(&["pull", "open", &world.url, "main", "change", title, "-m", body]).exits(0);
+    world.queue("1");
+
+    world.once(PULLS).exits(0);
+
+    let commit = world.remote_git(&["log", "-1", "--format=%P%n%an <%ae>%n%B", "main"]);
+    let expected = format!("{base}\nZoë O'Neil <ada@example.org>\n{title}\n\n{body}\n\nKnotless-Pull: 1 ");
+    assert!(commit.starts_with(&expected), "{commit}");
+    assert_eq!(world.tip("main^{tree}"), world.tip("change^{tree}"));
+    world.remote_git(&["fsck", "--strict"]);
+}
+
+#[test]
+fn each_landed_tree_of_a_batch_equals_an_independent_merge_whatever_the_merge_bases() {
+    let world = ready(World::on_shell(), &on_pull("true"));
+    let edit = |branch: &str, line: usize| {
+        world.switch(branch);
+        let text = std::fs::read_to_string(world.clone.join("shared")).unwrap();
+        world
+            .push(branch, [("shared", text.replace(&format!("line {line}\n"), &format!("{branch} {line}\n")).as_str())])
+    };
+    let lines: String = (0..80).map(|line| format!("line {line}\n")).collect();
+    let prose = lines.replace("line", "prose");
+    world.push("main", [("shared", lines.as_str()), ("doomed", "soon gone"), ("old-name", &prose)]);
+    edit("oldest", 0);
+    world.push("oldest", [("old-name", format!("{prose}more\n").as_str())]);
+    edit("caught-up", 10);
+    edit("main", 20);
+    edit("middle", 30);
+    world.git(&["push", "-q", "origin", "HEAD:refs/heads/stacked"]);
+    edit("stacked", 40);
+    world.switch("main");
+    world.git(&["rm", "-q", "doomed"]);
+    world.git(&["mv", "old-name", "new-name"]);
+    world.push("main", []);
+    world.switch("caught-up");
+    world.git(&["merge", "-q", "--no-edit", "origin/main"]);
+    world.git(&["push", "-q", "origin", "caught-up"]);
+    edit("main", 50);
+    edit("newest", 60);
+    let base = edit("main", 70);
+    let order = ["newest", "oldest", "middle", "caught-up", "stacked"];
+    let pulls = order.map(|branch| world.open_pull(branch, &[]));
+    pulls.iter().for_each(|pull| world.queue(pull));
+
+    world.once(PULLS).exits(0).stdout.says(&["landed #1, #2, #3, #4, #5 on main"]);
+
+    world.git(&["checkout", "-q", "--detach", &base]);
+    let mut parent = base;
+    for (branch, pull) in order.iter().zip(&pulls) {
+        world.git(&["merge", "-q", "--no-edit", &format!("origin/{branch}")]);
+        let commit = world.wait_for_merge(pull);
+        assert_eq!(world.tip(&format!("{commit}^{{tree}}")), world.git(&["rev-parse", "HEAD^{tree}"]), "{branch}");
+        assert_eq!(world.remote_git(&["log", "-1", "--format=%P", &commit]), parent);
+        parent = commit;
+    }
+    assert_eq!(world.tip("main"), parent);
+}
+
+#[test]
+fn a_batch_takes_pulls_in_order_up_to_the_limit() {
+    let world = ready(World::on_shell(), &on_pull("true"));
+    let base = world.tip("main");
+    ["c", "a", "b"].into_iter().for_each(|branch| drop(world.queue_new(branch)));
+
+    let log = world.once(&[PULLS, &["--batch-max", "2"]].concat()).exits(0).stdout;
+
+    log.says(&["landed #1, #2 on main", "landed #3 on main"]);
+    assert_eq!(landed(&world, &base), ["Add c", "Add a", "Add b"]);
+}
+
+#[test]
+fn a_pull_waits_for_its_preflight_while_a_ready_one_lands() {
+    let world = World::on_shell();
+    let hold = Hold::new(&world);
+    let world = ready(world, &preflight(&format!("if test -e slow; then {}; fi", hold.script())));
+    let (slow, quick) = (world.queue_new("slow"), world.queue_new("quick"));
+    let _runner = world.start(PULLS);
+
+    let first = world.wait_for_merge(&quick);
+    assert_eq!((world.pull(&slow).state.as_str(), world.tip("main")), ("queued", first));
+    hold.release();
+
+    assert_eq!(world.wait_for_merge(&slow), world.tip("main"));
+}
+
+#[test]
+fn a_failing_batch_is_halved_and_the_innocent_land() {
+    let world = ready(World::on_shell(), &on_pull("test ! -e bad"));
+    let base = world.tip("main");
+    let pulls = ["a", "b", "bad", "c"].map(|branch| world.queue_new(branch));
+
+    let log = world.once(PULLS).exits(1).stdout;
+
+    log.says(&["of #1, #2, #3, #4 onto main", "landed #1, #2 on main"]);
+    world.wait_for_ejection(&pulls[2]).says(&["fails when squashed onto main"]);
+    assert_eq!(landed(&world, &base), ["Add a", "Add b", "Add c"]);
+}
+
+#[test]
+fn when_the_base_moves_the_batch_is_rebuilt() {
+    let world = World::on_shell();
+    let hold = Hold::new(&world);
+    let world = ready(world, &in_batches(&hold.script()));
+    let pull = world.queue_new("change");
+    let _runner = world.start(PULLS);
+    hold.wait_for(1);
+    let first = world.wait_for_check(&["--queue", "main"], "exists", |_| true).commit;
+    world.knotless(&["queue", "list", &world.url]).stdout.says(&["#1\ttesting"]);
+
+    let moved = world.push("main", [("other", "")]);
+    hold.wait_for(2);
+    hold.release();
+
+    let commit = world.wait_for_merge(&pull);
+    assert_eq!((world.tip("main"), world.tip("main^")), (commit, moved));
+    world.result(&first, "ci").is("cancelled", &[]);
+}
+
+#[test]
+fn dequeueing_a_pull_cancels_its_batch() {
+    let world = World::on_shell();
+    let hold = Hold::new(&world);
+    let world = ready(world, &in_batches(&hold.script()));
+    let (base, pull) = (world.tip("main"), world.queue_new("change"));
+    let runner = world.start(PULLS);
+    hold.wait_for(1);
+
+    world.ask(["queue", "remove"], &pull).exits(0);
+
+    ended(&world, &["--queue", "main"]).is("cancelled", &["given up"]);
+    runner.stop();
+    assert_eq!((world.pull(&pull).state.as_str(), world.tip("main")), ("open", base));
+}
+
+#[test]
+fn a_batch_that_ends_in_an_error_is_retried_and_lands() {
+    let world = ready(World::on_kubernetes(), &in_batches(GATE));
+    let pull = world.open_pull("change", &[("a", "")]);
+    let _runner = world.start(PULLS);
+    ended(&world, &["--pull", &pull]).passed();
+    world.assert_nothing_left();
+    world.queue(&pull);
+    world.wait_at_gate();
+
+    world.kubectl(&["delete", "jobs", "--all", "--wait=false"]);
+
+    world.wait_for_check(&["--queue", "main"], "is retried", |check| check.attempt == 2);
+    wait_until("the second attempt to end", || !world.open_gates() && world.pull(&pull).state != "queued");
+    let commit = world.wait_for_merge(&pull);
+    let statuses: Vec<_> = world.attempts(&commit, "ci").into_iter().map(|check| check.status).collect();
+    assert_eq!(statuses, ["error", "success"]);
+}
+
+#[test]
+fn each_base_branch_has_its_own_queue_and_its_own_workflows() {
+    let world = ready(World::on_shell(), &on_pull("exit 1"));
+    world.push_workflow("release", "on: {pull: {base: release}}\nsteps: [{run: echo fine}]\n");
+    let main = world.tip("main");
+    world.push("release", []);
+    world.push("fix", [("fix", "")]);
+    let backport = world.knotless(&["pull", "open", &world.url, "release", "fix", "Fix"]).read();
+    world.queue(&backport);
+    let other = world.queue_new("change");
+
+    world.once(PULLS).exits(1);
+
+    assert_eq!(world.wait_for_merge(&backport), world.tip("release"));
+    world.wait_for_ejection(&other);
+    assert_eq!(world.tip("main"), main);
+}
