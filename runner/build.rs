@@ -5,13 +5,15 @@ use std::process::Command;
 use std::{env, fs};
 
 fn main() {
-    for input in ["agent", "../Cargo.toml", "../Cargo.lock"] {
+    for input in ["agent/src", "agent/Cargo.toml", "../Cargo.toml", "../Cargo.lock"] {
         println!("cargo::rerun-if-changed={input}");
     }
     let variable = |name| env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"));
     let out = PathBuf::from(variable("OUT_DIR"));
     let embedded = out.join("agent");
-    if variable("CARGO_CFG_TARGET_OS") != "linux" {
+    // Clippy has an OUT_DIR of its own, and makes no program that could need an agent.
+    println!("cargo::rerun-if-env-changed=CLIPPY_ARGS");
+    if variable("CARGO_CFG_TARGET_OS") != "linux" || env::var_os("CLIPPY_ARGS").is_some() {
         return fs::write(embedded, []).expect("cannot write to OUT_DIR");
     }
     // Folders of its own: the outer cargo holds the lock on the usual ones.
@@ -23,7 +25,6 @@ fn main() {
         // The outer cargo has set this variable, and it overrides RUSTFLAGS.
         .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static")
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
-        .env_remove("CLIPPY_ARGS")
         .status()
         .expect("cannot start cargo");
     assert!(status.success(), "the agent did not build");

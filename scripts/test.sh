@@ -12,16 +12,18 @@ stage() { printf '\n== %s (at %ss)\n' "$*" "$SECONDS"; }
 stage "Installing"
 ((EUID == 0)) || die "the live tests need root; without it, run: cargo test --workspace --exclude e2e"
 need_rust rustfmt clippy
-need_packages git:git ssh-keygen:openssh-client cc:build-essential shellcheck:shellcheck
+need_packages git:git ssh-keygen:openssh-client cc:build-essential shellcheck:shellcheck curl:curl \
+  systemd-nspawn:systemd-container systemd-analyze:systemd chromium:chromium faketime:faketime
 scripts/cluster.sh install
 
 stage "Formatting and lints"
 cargo fmt --all --check
-git ls-files -z --cached --others --exclude-standard '*.sh' .ci/run deploy/pre-receive 'deploy/debian/p*' |
+git ls-files -z --cached --others --exclude-standard '*.sh' .ci/run deploy/pre-receive 'deploy/debian/*' |
   xargs -0 shellcheck --external-sources
 cargo clippy --locked --workspace --all-targets -- -D warnings
 
 stage "Tests"
-cargo test --locked --workspace --no-fail-fast -- "$@"
+# The live tests take the binaries that this very command builds, instead of building them with other features.
+KNOTLESS_E2E_BIN=${CARGO_TARGET_DIR:-target}/debug cargo test --locked --workspace --no-fail-fast -- "$@"
 
 stage "All passed"

@@ -56,6 +56,12 @@ impl Options {
         self
     }
 
+    /// As `--secrets`.
+    pub fn secrets(mut self, file: impl Into<PathBuf>) -> Self {
+        self.0.secrets = Some(file.into());
+        self
+    }
+
     /// As `--once`.
     pub fn once(mut self) -> Self {
         self.0.once = true;

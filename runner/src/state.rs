@@ -31,6 +31,8 @@ pub struct State {
 pub struct RepoState {
     /// The branches and tags as last planned for. `None` before first sight.
     pub refs: Option<BTreeMap<String, Oid>>,
+    /// The default branch, while the repository's `HEAD` does not name it.
+    pub guessed_default: Option<String>,
     /// The head that each open pull was last planned at.
     pub pulls: BTreeMap<u64, Oid>,
     /// The last request that has been acted on.

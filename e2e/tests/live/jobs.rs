@@ -83,7 +83,7 @@ fn a_step_that_kills_every_other_process_still_gives_its_result() {
 #[test]
 fn names_that_fit_no_label_still_run() {
     let world = World::on_kubernetes();
-    let _runner = world.start(&["--name", "Büro_runner-"]);
+    let _runner = world.start(&["--name", "Office_runner.1-"]);
     let name = format!("Prüfung_{}-", "x".repeat(190));
 
     let commit = world.push("feature/ü/-", [(format!(".knotless/workflows/{name}.yml").as_str(), PASSES)]);

@@ -87,9 +87,12 @@ impl Work {
 
     /// A started run, ours or another's, is only asked to end.
     pub fn cancel(&mut self, cause: Cause) {
+        // A `finish` step holds off a newer commit, but not the closing of its pull or the end of its batch.
+        let is_pushed = self.id().target.trusted_ref().is_some();
+        let is_spared = self.finishing && (is_pushed || cause.kind() == Kind::Superseded);
         match self.stage {
             Stage::Waiting => self.end(cause),
-            Stage::Started | Stage::Elsewhere(_) if !self.finishing => drop(self.cancel.get_or_insert(cause.into())),
+            Stage::Started | Stage::Elsewhere(_) if !is_spared => drop(self.cancel.get_or_insert(cause.into())),
             Stage::Parked(_) => self.stage = Stage::Ended,
             _ => {}
         }
@@ -188,7 +191,7 @@ impl Board {
 
     /// Ends a check and, where the rules allow it, queues its retry.
     pub fn finish(&mut self, id: &CheckId, mut verdict: Verdict, around: &Circumstances) {
-        let Some(work) = self.get_mut(id) else { return };
+        let Some(work) = self.get_mut(id).filter(|work| work.is_pending()) else { return };
         let kind = verdict.kind;
         if work.check.exposed && (verdict.status == Status::Error || kind == Kind::Interrupted) {
             let subject = match id.target.pull {

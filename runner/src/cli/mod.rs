@@ -43,7 +43,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a working tree's workflows now, streaming their output; nothing is recorded
-    Try(try_out::Try),
+    Try(Box<try_out::Try>),
     /// Report every problem in workflow files
     Lint(lint::Lint),
     /// Show the checks of a ref, a commit, a pull or a queue's batch
@@ -69,7 +69,7 @@ enum Command {
     /// Print this runner's public key, making it if there is none
     Key(StateDir),
     /// Check the kubeconfig, the token, the permissions, the repositories and the disk, and run a smoke Job
-    Doctor(doctor::Doctor),
+    Doctor(Box<doctor::Doctor>),
     /// Print a shell's completions
     Completions { shell: clap_complete::Shell },
 }

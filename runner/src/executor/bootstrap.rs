@@ -83,7 +83,7 @@ impl Agent {
             timeout(ANSWER_WITHIN, pipe.write.write_all(chunk)).await??;
         }
         // Nothing more may be sent before the greeting: busybox's `head` reads ahead.
-        Ok(timeout(3 * ANSWER_WITHIN, pipe.read.fill_buf()).await?.map(drop)?)
+        timeout(3 * ANSWER_WITHIN, pipe.read.fill_buf()).await?.map(drop)
     }
 }
 

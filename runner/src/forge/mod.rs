@@ -35,6 +35,8 @@ pub struct Forge {
     elsewhere: Option<Remote>,
     /// The branches and tags. `head` is the default branch.
     pub refs: Arc<Listing>,
+    /// The remote's `HEAD` names no branch.
+    pub default_is_guessed: bool,
     record_refs: BTreeMap<String, Oid>,
     /// What the mirror holds, once that has been read.
     mirrored: Option<Listing>,
@@ -60,6 +62,7 @@ impl Forge {
             record_refs,
             mirrored: None,
             borrows: false,
+            default_is_guessed: false,
             authority,
             own_checks: None,
             found,

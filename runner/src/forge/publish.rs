@@ -264,3 +264,6 @@ impl Written {
         (self.bytes > 0).then(|| LogRef { path, bytes: self.bytes, sha256: hex::encode(self.hash.clone().finalize()) })
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -22,7 +22,9 @@ impl Forge {
         let mut tries = 0;
         loop {
             let (mut code, mut records) = self.list().await?;
-            let head = code.head.clone();
+            let named = code.head.take();
+            let head = default_branch(named.as_deref(), &code);
+            code.head.clone_from(&head);
             let fetched = async {
                 self.open_mirror(&code, &records).await?;
                 self.prune(&code, &records).await?;
@@ -45,7 +47,8 @@ impl Forge {
                     if others(&records.refs) != others(&self.record_refs) {
                         self.found.clear();
                     }
-                    (self.refs, self.record_refs) = (Arc::new(code), records.refs);
+                    (self.refs, self.record_refs, self.default_is_guessed) =
+                        (Arc::new(code), records.refs, named != head);
                     return Ok(());
                 }
             }
@@ -89,7 +92,7 @@ impl Forge {
             Some(keeper) => self.git.list(keeper).await.with_context(|| format!("--records {keeper}"))?,
             None => code.clone(),
         };
-        code.head = default_branch(&code);
+
         code.refs.retain(|name, _| is_code(name));
         records.refs.retain(|name, _| {
             [REQUESTS, CLAIMS].contains(&name.as_str()) || name.starts_with(CHECKS) || name.starts_with(LOGS)
@@ -152,7 +155,7 @@ impl Forge {
             if !(is_code && self.git.interactive && self.git.fetch(remote, &names, &["--depth=1"]).await.is_ok()) {
                 self.git.fetch(remote, &names, &["--update-shallow"]).await?;
             }
-            self.git.show_refs(&names).await?
+            self.git.show_refs(if names.len() > BY_NAME { &[] } else { &names }).await?
         };
         for name in stale {
             listing.peeled.remove(&name);
@@ -189,9 +192,9 @@ fn is_code(name: &str) -> bool {
 }
 
 /// A new bare repository's `HEAD` often names a branch that nobody ever pushes.
-fn default_branch(listing: &Listing) -> Option<String> {
+fn default_branch(head: Option<&str>, listing: &Listing) -> Option<String> {
     let usual = ["refs/heads/main", "refs/heads/master"];
-    let named = listing.head.as_deref().into_iter().chain(usual).find(|name| listing.refs.contains_key(*name));
+    let named = head.into_iter().chain(usual).find(|name| listing.refs.contains_key(*name));
     let branches: Vec<_> = listing.refs.keys().filter(|name| name.starts_with("refs/heads/")).collect();
     named.map(str::to_owned).or_else(|| if let [only] = branches[..] { Some(only.clone()) } else { None })
 }

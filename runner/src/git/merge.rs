@@ -6,6 +6,9 @@ use knotless_core::request::Author;
 
 use super::{Git, complaint};
 
+/// A small tree can name billions of files, and its repository's other work waits meanwhile.
+const COMPARE_WITHIN: std::time::Duration = std::time::Duration::from_secs(20);
+
 pub enum Merged {
     Tree(Oid),
     Conflicts(Vec<String>),
@@ -19,7 +22,12 @@ pub fn identity() -> Author {
 impl Git {
     pub async fn merge(&self, base: &Oid, head: &Oid) -> Result<Merged> {
         let call = self.call(["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z"]);
-        let output = call.args([base.as_str(), head.as_str()]).without_user_config().output().await?;
+        let output = call
+            .args([base.as_str(), head.as_str()])
+            .without_user_config()
+            .patience(3 * COMPARE_WITHIN)
+            .output()
+            .await?;
         let mut fields = output.stdout.split(|&byte| byte == 0).map(String::from_utf8_lossy);
         // An unknown commit exits 1 as a conflict does, but prints no tree.
         match (fields.next().and_then(|tree| tree.parse().ok()), output.status.code()) {
@@ -50,7 +58,14 @@ impl Git {
     /// A rename counts as both of its paths.
     pub async fn changed(&self, from: &Oid, to: &Oid) -> Result<Vec<Vec<u8>>> {
         let call = self.call(["diff-tree", "-r", "-z", "--name-only", "--no-renames", from.as_str(), to.as_str()]);
-        Ok(call.bytes().await?.split(|&byte| byte == 0).filter(|path| !path.is_empty()).map(Vec::from).collect())
+        Ok(call
+            .patience(COMPARE_WITHIN)
+            .bytes()
+            .await?
+            .split(|&byte| byte == 0)
+            .filter(|path| !path.is_empty())
+            .map(Vec::from)
+            .collect())
     }
 
     pub async fn merge_base(&self, one: &Oid, other: &Oid) -> Result<Option<Oid>> {

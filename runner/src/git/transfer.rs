@@ -74,8 +74,9 @@ impl Git {
     pub async fn fetch(&self, remote: &Remote, names: &[&str], options: &[&str]) -> Result<()> {
         let quiet =
             ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules"];
-        let call = self.call(quiet).args(options).args([remote.url()]).patience(FETCH_WITHIN);
-        let output = call.args(names.iter().map(|name| format!("+{name}:{name}"))).output().await?;
+        let call = self.call(quiet).args(options).args(["--stdin", remote.url()]).patience(FETCH_WITHIN);
+        let output =
+            call.input(names.iter().map(|name| format!("+{name}:{name}\n")).collect::<String>()).output().await?;
         if output.status.success() { Ok(()) } else { Err(failure(remote, &output)) }
     }
 
@@ -117,7 +118,8 @@ fn judge_push(table: &str, said: &str) -> Option<Pushed> {
             ["error: 403", "denied to", "access denied", "not allowed", "read-only", "read only", "not authorized"];
         return any(said, &forbidden).then(|| Pushed::Refused(said.to_owned()));
     };
-    let races = ["but expected", "already exists", "incorrect old value", ".lock': file exists", "stale info"];
+    let races =
+        ["but expected", "reference already exists", "incorrect old value", ".lock': file exists", "stale info"];
     if summary.starts_with("[remote failure]") {
         None
     } else if summary.starts_with("[rejected]") || any(said, &races) || any(summary, &races) {

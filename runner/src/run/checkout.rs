@@ -15,7 +15,7 @@ use super::{Order, Workshop};
 use crate::disk::trouble;
 use crate::git::Git;
 
-const SETTINGS: &str = "\tfilemode = true\n\tbare = false\n";
+const SETTINGS: &str = "[core]\n\tfilemode = true\n\tbare = false\n";
 const SUBMODULE: &[u8] = b"160000";
 
 pub struct Checkout {
@@ -34,7 +34,12 @@ pub(super) async fn prepare(shop: &Workshop, order: &Order, dir: &Path) -> Resul
         .await
         .map_err(failed)?;
     // The files take whole blocks, and the archive is about as large again.
-    shop.disk.make_room(tracked(&listing).map(|entry| 2 * entry.size + 4096).sum())?;
+    let needed = tracked(&listing).map(|entry| 2 * entry.size + 4096).fold(0, u64::saturating_add);
+    // Nothing is evicted for a checkout that could not fit anyway.
+    if needed > shop.disk.free().saturating_add(shop.disk.caches.total()) {
+        return Err(Cause::Disk(format!("the checkout needs {}", knotless_core::units::show_size(needed))));
+    }
+    shop.disk.make_room(needed)?;
     let (tree, archive) = (dir.join("tree"), dir.join("checkout.tar.zst"));
     lay_out(order, &tree).await.map_err(failed)?;
     let packed = tokio::task::spawn_blocking(move || {

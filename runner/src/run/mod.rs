@@ -305,6 +305,7 @@ impl Run<'_> {
                 Event::Output(bytes) => {
                     let mut masked = Vec::with_capacity(bytes.len());
                     self.masker.push(&bytes, &mut masked);
+                    self.shop.disk.admit(masked.len())?;
                     self.witness.write(&masked)?;
                 }
                 Event::Fault(why) => return Err(Cause::Agent(self.defuse(&why))),

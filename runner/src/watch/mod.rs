@@ -89,9 +89,12 @@ pub struct Watched {
 pub struct Outlook {
     /// Why it cannot be reached, or its records cannot be written.
     pub trouble: Option<String>,
-    /// Each base branch with its queue: the entry, the pull's title, and what it waits for.
-    pub queues: Vec<(String, Vec<(Entry, String, String)>)>,
+    /// Each base branch with its queue.
+    pub queues: Vec<(String, Vec<QueueRow>)>,
 }
+
+/// An entry, its pull's title, and what it waits for.
+pub type QueueRow = (Entry, String, String);
 
 async fn serve(flags: WatchFlags) -> anyhow::Result<Summary> {
     info!("knotless-run {VERSION} is starting");

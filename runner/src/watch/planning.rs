@@ -170,7 +170,8 @@ impl Repo {
     pub(super) async fn make_plan(&mut self, target: Target, source: Source, since: Option<&Oid>) -> Result<Plan> {
         let files = self.forge.workflows(&source.commit).await?;
         let changed = match since.filter(|_| plan::uses_paths(&files, target.event)) {
-            Some(since) => Some(self.forge.git.changed(since, &source.commit).await?),
+            // Where git cannot tell, anything may have changed.
+            Some(since) => self.forge.git.changed(since, &source.commit).await.ok(),
             None => None,
         };
         let git_ref = source.merge.as_ref().map_or(&target.git_ref, |merge| &merge.git_ref);

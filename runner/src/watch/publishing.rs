@@ -1,6 +1,6 @@
 //! When to publish: results at once, progress in throttled batches, and after an outage whatever is owed.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -34,7 +34,7 @@ pub struct Outgoing {
     /// Each check on the board as the mirror has it, and since when.
     recorded: HashMap<CheckId, (Check, Instant)>,
     /// The ended ones that have been logged and counted.
-    concluded: Vec<CheckId>,
+    concluded: HashSet<CheckId>,
     recipient: Option<String>,
     behind: bool,
     pushed: Option<Instant>,
@@ -99,10 +99,9 @@ impl Repo {
     }
 
     fn conclude(&mut self, check: &Check) {
-        if self.outgoing.concluded.contains(&check.id) {
+        if !self.outgoing.concluded.insert(check.id.clone()) {
             return;
         }
-        self.outgoing.concluded.push(check.id.clone());
         let line = format!(
             "{}: {}: {}: {}",
             self.name(),
@@ -218,7 +217,10 @@ impl Repo {
         self.outgoing.pushed = Some(Instant::now());
         match publisher.push(&mut self.forge).await {
             Ok(Pushed::Done) => self.outgoing.failures = 0,
-            Ok(Pushed::Stale) => self.outgoing.failures += 1,
+            Ok(Pushed::Stale) if self.outgoing.failures < 3 => self.outgoing.failures += 1,
+            Ok(Pushed::Stale) => {
+                anyhow::bail!("our refs on the remote are locked; look there for a leftover .lock file")
+            }
             Ok(Pushed::Refused(why)) => {
                 let advice = "the remote refuses our refs; keep them in another repository with --records URL";
                 return Err(anyhow::anyhow!(why).context(advice));
@@ -247,7 +249,7 @@ impl Repo {
         });
         for work in &done {
             self.outgoing.recorded.remove(work.id());
-            self.outgoing.concluded.retain(|id| id != work.id());
+            self.outgoing.concluded.remove(work.id());
         }
         if let Err(error) = self.runner.store.save() {
             self.warn_once(&error.to_string());

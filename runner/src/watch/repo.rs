@@ -30,6 +30,7 @@ use crate::util::{self, Complaint, lock};
 
 /// While there is work: how often logs, claims and timeouts get a look.
 const BUSY_TICK: Duration = Duration::from_millis(500);
+const REPLAN_AFTER: Duration = Duration::from_secs(20);
 const HOUSEKEEPING: Duration = Duration::from_secs(3600);
 
 pub struct Repo {
@@ -55,6 +56,11 @@ pub struct Repo {
     pub(super) unplanned: bool,
     unreachable: Complaint,
     trouble: Complaint,
+    /// How many ticks in a row have asked for another look, and found nothing moved.
+    spins: u32,
+    jammed: Complaint,
+    /// A ref that could not be planned for is not tried at every tick.
+    replan: Option<Instant>,
 }
 
 pub struct Ended {
@@ -87,6 +93,9 @@ impl Repo {
             unplanned: true,
             unreachable: Complaint::default(),
             trouble: Complaint::default(),
+            spins: 0,
+            jammed: Complaint::default(),
+            replan: None,
             runner,
             watched,
         }
@@ -103,9 +112,11 @@ impl Repo {
             if due {
                 sweep = Instant::now() + runner.flags.sweep;
             }
+            let before = self.forge.snapshot();
             self.tick(due).await;
+            let pause = self.note_progress(self.forge.snapshot() != before);
             if self.is_done() {
-                let troubled = self.unreachable.is_raised() || self.trouble.is_raised();
+                let troubled = self.is_troubled() || self.reading.rewind.is_raised();
                 return Ended { reached: self.looked.is_some(), passed: !troubled && self.outgoing.all_passed() };
             }
             if housekeeping <= Instant::now() {
@@ -113,10 +124,12 @@ impl Repo {
                 housekeeping += HOUSEKEEPING;
                 chores.spawn(self.forge.housekeeping());
             }
-            if self.look_again {
-                continue;
-            }
-            let next = if self.is_busy() { sweep.min(Instant::now() + BUSY_TICK) } else { sweep };
+            let next = match pause {
+                Some(Duration::ZERO) => continue,
+                Some(pause) => Instant::now() + pause,
+                None if self.is_busy() => sweep.min(Instant::now() + BUSY_TICK),
+                None => sweep,
+            };
             let refreshed = async {
                 if let Some(credentials) = &mut credentials { credentials.changed().await } else { pending().await }
             };
@@ -132,18 +145,39 @@ impl Repo {
         }
     }
 
+    /// How long to pause before looking again, if the tick asked for that. To lose a race for a ref again and again,
+    /// while nothing on the remote moves, is no race.
+    fn note_progress(&mut self, moved: bool) -> Option<Duration> {
+        self.spins = if self.look_again && !moved { self.spins + 1 } else { 0 };
+        if self.spins < 10 {
+            self.jammed.clear();
+        } else {
+            let advice = "look there for a leftover .lock file, or a hook";
+            self.jammed
+                .raise(format!("{}: the remote will not move a ref, though nobody else has; {advice}", self.name()));
+        }
+        let pause = Duration::from_millis(50) * ((1 << self.spins.saturating_sub(3).min(8)) - 1);
+        self.look_again.then_some(pause)
+    }
+
+    fn is_troubled(&self) -> bool {
+        [&self.unreachable, &self.jammed, &self.trouble].into_iter().any(Complaint::is_raised)
+    }
+
     async fn tick(&mut self, look: bool) {
-        self.fresh = false;
+        (self.fresh, self.wants_slot) = (false, false);
         self.pass_on_signals();
         if look && (self.is_working() || self.sharing.holds_any()) {
             // Others can use the slot while this remote takes its time.
             self.slot = None;
             self.look().await;
         }
+        self.unplanned |= self.replan.is_some_and(|time| time <= Instant::now());
         let quiet = !self.unplanned && !self.is_busy() && self.state(|state| state.board.iter().next().is_none());
         if self.looked.is_some() && !quiet {
             match self.act().await {
-                Ok(()) => drop(self.trouble.clear()),
+                Ok(()) if self.replan.is_some() => {}
+                Ok(()) => _ = self.trouble.clear(),
                 Err(error) => self.trouble.raise(format!("{}: {error:#}", self.name())),
             }
             // Even after a failure above: results must not wait on it.
@@ -156,7 +190,9 @@ impl Repo {
         } else {
             self.forge.rest()
         }
-        let trouble = self.unreachable.message().or(self.trouble.message()).or(self.outgoing.trouble.message());
+        let trouble = [&self.unreachable, &self.jammed, &self.trouble, &self.reading.rewind, &self.outgoing.trouble]
+            .into_iter()
+            .find_map(Complaint::message);
         lock(&self.watched.outlook).trouble = trouble.map(str::to_owned);
     }
 
@@ -175,12 +211,28 @@ impl Repo {
                     format!("{}: cannot be reached, and is tried again at each sweep: {error:#}", self.name());
                 return self.unreachable.raise_as(String::new(), &message);
             }
+            self.settle_default_branch();
             self.unplanned |= self.forge.snapshot() != before;
         }
         if self.unreachable.clear() && self.looked.is_some() {
             info!("{}: reachable again", self.name());
         }
         (self.fingerprint, self.looked, self.fresh) = (fingerprint, Some(began), true);
+    }
+
+    /// The default branch holds the trust file and gets the secrets. Where `HEAD` names no branch, anyone could
+    /// push the one that it does name, so a guess stands until `HEAD` confirms it or its branch is gone.
+    fn settle_default_branch(&mut self) {
+        let standing = self.state(|state| state.guessed_default.take()).filter(|name| self.forge.tip(name).is_some());
+        let guess = match standing {
+            Some(name) if self.forge.default_is_guessed || self.forge.default_branch() != Some(&name) => Some(name),
+            _ => self.forge.default_branch().filter(|_| self.forge.default_is_guessed).map(str::to_owned),
+        };
+        if let Some(name) = &guess {
+            self.warn_once(&format!("taking {name} for the default branch, since HEAD named none; confirm it there with: git symbolic-ref HEAD {name}"));
+            Arc::make_mut(&mut self.forge.refs).head = guess.clone();
+        }
+        self.state(|state| state.guessed_default = guess);
     }
 
     async fn act(&mut self) -> Result<()> {
@@ -190,7 +242,7 @@ impl Repo {
             self.resume_publishing().await?;
             // A ref that cannot be planned for must not stop the runs that have been.
             planned = self.plan().await;
-            self.unplanned = planned.is_err();
+            (self.unplanned, self.replan) = (false, planned.is_err().then(|| Instant::now() + REPLAN_AFTER));
         }
         if self.outgoing.publisher.is_none() {
             return planned;
@@ -212,9 +264,12 @@ impl Repo {
         if !self.runs.is_empty() {
             return false;
         }
-        let stuck = self.unreachable.is_raised() || self.trouble.is_raised() || self.sharing.is_blocked();
-        let is_ours =
-            |work: &Work| work.is_pending() && (work.rules.allow(&self.runner.name) || work.stage != Stage::Waiting);
+        let stuck = self.is_troubled() || self.sharing.is_blocked() || self.looked.is_none() && !self.is_working();
+        let holds_up_a_queue = |work: &Work| self.has_queues() && work.id().target.trusted_ref().is_none();
+        let is_ours = |work: &Work| {
+            work.is_pending()
+                && (work.rules.allow(&self.runner.name) || work.stage != Stage::Waiting || holds_up_a_queue(work))
+        };
         let expects = self.state(|state| state.board.iter().any(is_ours)) || self.assessments.is_driven_elsewhere();
         // A run may have ended since this tick's publishing.
         let unseen =

@@ -7,6 +7,7 @@ use anyhow::Result;
 use knotless_core::board::{Readiness, Stage, Work};
 use knotless_core::cause::Cause;
 use knotless_core::check::{Check, Event, Phase, Span, Target};
+use knotless_core::claims::Holder;
 use knotless_core::oid::short_ref;
 use knotless_core::plan;
 use knotless_core::workflow::Workflow;
@@ -20,6 +21,8 @@ use crate::run::{CachePlan, Order, Signal};
 use crate::secrets::{Granted, Sources};
 use crate::util;
 
+const FULL: &str = "waiting for a free slot (--jobs)";
+
 impl Repo {
     pub(super) async fn schedule(&mut self) -> Result<()> {
         self.unpark();
@@ -29,22 +32,24 @@ impl Repo {
         waiting.sort_by_key(|work| (work.id().target.event != Event::Batch, work.order));
         let (mut claims, mut room) =
             (BTreeSet::new(), self.runner.slots.available_permits() + usize::from(self.slot.is_some()));
-        self.wants_slot = false;
+        let is_full = room == 0;
         for work in waiting {
             let found = self.published(&work.id().target.commit).await?;
             let reason = match self.readiness(&work, &found.verified) {
                 Readiness::End(cause) => {
                     self.runner.finish(&self.watched, work.id(), cause.into(), &self.runner.shop.backend.credentials());
+                    // A queue may have been waiting for just this.
+                    self.look_again |= self.has_queues();
                     continue;
                 }
                 Readiness::Wait(reason) => reason,
                 Readiness::Ready if !self.is_working() => "waiting for the runner to start again".to_owned(),
                 Readiness::Ready if !self.owns(&work.id().key()) => {
                     let group = self.unclaimed_group(&work, room > 0);
-                    self.wants_slot |= room == 0;
+                    self.wants_slot |= is_full;
                     room = room.saturating_sub(usize::from(!group.is_empty()));
                     claims.extend(group);
-                    "waiting for a runner to claim it".to_owned()
+                    if is_full { FULL } else { "waiting for a runner to claim it" }.to_owned()
                 }
                 Readiness::Ready => {
                     match self.slot.take().or_else(|| self.runner.slots.clone().try_acquire_owned().ok()) {
@@ -55,7 +60,7 @@ impl Repo {
                         }
                         None => {
                             self.wants_slot = true;
-                            "waiting for a free slot (--jobs)".to_owned()
+                            FULL.to_owned()
                         }
                     }
                 }
@@ -109,10 +114,21 @@ impl Repo {
             state.board.iter().filter(is_mate).map(|mate| (mate.id().key(), mate.stage.clone())).collect()
         });
         let begun_here = mates.iter().any(|(key, _)| self.sharing.holds(key));
-        if !begun_here && (!has_room || mates.iter().any(|(_, stage)| matches!(stage, Stage::Elsewhere(_)))) {
+        // Not by its stage, which lags behind for work that has only just come onto the board.
+        let is_taken = |key: &str| self.holder(key) != Holder::Nobody;
+        if !begun_here
+            && (!has_room
+                || mates.iter().any(|(key, stage)| {
+                    *stage == Stage::Waiting && is_taken(key) || matches!(stage, Stage::Elsewhere(_))
+                }))
+        {
             return Vec::new();
         }
-        mates.into_iter().filter(|(_, stage)| *stage == Stage::Waiting).map(|(key, _)| key).collect()
+        mates
+            .into_iter()
+            .filter(|(key, stage)| *stage == Stage::Waiting && !is_taken(key))
+            .map(|(key, _)| key)
+            .collect()
     }
 
     async fn start(&mut self, work: &Work, published: &[Check], slot: OwnedSemaphorePermit) {
@@ -125,7 +141,10 @@ impl Repo {
             self.runner.store.save().map(|()| order).map_err(|error| trouble("cannot store the run", &error))
         });
         match order {
-            Err(cause) => self.runner.finish(&self.watched, work.id(), cause.into(), ""),
+            Err(cause) => {
+                self.runner.finish(&self.watched, work.id(), cause.into(), "");
+                self.look_again |= self.has_queues();
+            }
             Ok(order) => {
                 let (signal, heard) = watch::channel(Signal::default());
                 self.signals.insert(work.id().clone(), signal.clone());

@@ -111,3 +111,19 @@ fn a_missing_record_is_not_a_pass() {
     let board = Board(vec![work("ship", 1, Rules { after: vec!["ci".into()], ..Rules::default() })]);
     assert_eq!(readiness(&board, &id("ship", 1)), Readiness::End(Cause::After("ci".into())));
 }
+
+#[test]
+fn a_check_that_has_ended_keeps_its_result() {
+    let mut board = started(Rules::default());
+    board.finish(&id("ci", 1), Cause::Skipped.into(), &AROUND);
+    board.finish(&id("ci", 1), Cause::RunnerKilled.into(), &AROUND);
+    assert_eq!(attempts(&board), [(1, Status::Success)]);
+}
+
+#[test]
+fn closing_a_pull_cancels_even_its_finish_step() {
+    let mut board = started(Rules::default());
+    (board.0[0].check.id.target, board.0[0].finishing) = (Target::pull(1, "refs/heads/topic", &numbered(1)), true);
+    board.cancel_where("closed", |_| true);
+    assert!(board.0[0].cancel.is_some());
+}

@@ -31,6 +31,8 @@ pub struct Seen {
     pub refusal: Option<String>,
     /// Why there may be news that we lack.
     pub blindness: Option<String>,
+    /// Why the last try to reach its running container failed.
+    pub unattached: Option<String>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]

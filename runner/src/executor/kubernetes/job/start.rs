@@ -168,6 +168,7 @@ impl JobSandbox {
         match state {
             PodState::Unscheduled(None) => scheduling(false, "waiting for its pod to be scheduled".to_owned()),
             PodState::Unscheduled(Some(why)) => scheduling(true, format!("waiting for a node: {why}")),
+            PodState::Running { .. } if let Some(why) = &seen.unattached => starting(why.clone()),
             PodState::Stuck(cause) => starting(format!("waiting for another try: {cause}")),
             _ => {
                 starting(format!("starting {} on the node {}", self.request.image, node.as_deref().unwrap_or_default()))
@@ -212,15 +213,20 @@ impl JobSandbox {
             let _ = seen.wait_for(runs).await;
             let why = match self.cluster.attach(&name).await {
                 Ok(pipe) => return attached(pipe),
-                Err(why) => why,
+                Err(why) => {
+                    format!("cannot attach to the pod: {why} (behind a proxy that passes no WebSocket, pass --kubectl)")
+                }
             };
+            // One failure is usual, from a container that has only just started.
+            if failing_since.is_some() {
+                self.seen.send_modify(|seen| seen.unattached = Some(why.clone()));
+            }
             if self.look_at_pod(&name).await.is_err() {
                 failing_since = None;
             } else if self.pod().is_some_and(|pod| pod.state == PodState::Running { node_is_silent: true }) {
                 return Err(Cause::NodeLost(node.unwrap_or_default()));
             } else if failing_since.get_or_insert_with(Instant::now).elapsed() > UNREACHABLE_FOR {
-                let hint = "behind a proxy that passes no WebSocket, pass --kubectl";
-                return Err(Cause::Sandbox(format!("cannot attach to the pod: {why} ({hint})")));
+                return Err(Cause::Sandbox(why));
             }
             backoff.wait().await;
         }

@@ -1,0 +1,122 @@
+//! The real agent as a child process, with the test in the runner's place.
+
+use std::io::{Read, Write};
+use std::process::{Child, Command as Process, Stdio};
+use std::time::Duration;
+
+use knotless_agent::protocol::{Command, Ending, Event, Setup, Step};
+use knotless_agent::wire::{self, CHUNK, HEADER, Header, Outbox, WINDOW};
+
+struct Agent {
+    child: Child,
+    outbox: Outbox,
+    dir: tempfile::TempDir,
+}
+
+impl Agent {
+    fn start(patience: &str) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let mut process = Process::new(env!("CARGO_BIN_EXE_knotless-agent"));
+        process.arg("stdio").args([dir.path(), dir.path()]).arg(patience).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut agent = Self { child: process.spawn().unwrap(), outbox: Outbox::default(), dir };
+        agent.send(&Command::Prepare(Setup::default()));
+        agent
+    }
+
+    fn send(&mut self, command: &Command) {
+        self.outbox.push(command);
+        self.flush();
+    }
+
+    fn flush(&mut self) {
+        while let Some(frame) = self.outbox.next_unsent() {
+            self.child.stdin.as_ref().unwrap().write_all(&frame).unwrap();
+        }
+    }
+
+    fn step(&mut self, index: u32, script: &str, seconds: u64) {
+        let timeout = Duration::from_secs(seconds);
+        self.send(&Command::Run(Step { index, script: script.into(), timeout, secrets: Vec::new(), always: false }));
+    }
+
+    /// It acknowledges nothing.
+    fn next(&mut self) -> Event {
+        let (stdout, mut header) = (self.child.stdout.as_mut().unwrap(), [0; HEADER]);
+        loop {
+            stdout.read_exact(&mut header).unwrap();
+            if let Header::Message { length, .. } = Header::decode(header).unwrap() {
+                let mut body = vec![0; length];
+                stdout.read_exact(&mut body).unwrap();
+                return wire::decode(&body).unwrap();
+            }
+        }
+    }
+
+    /// How the step ended, and all that it wrote.
+    fn finish(&mut self) -> (Ending, Vec<u8>) {
+        let mut output = Vec::new();
+        loop {
+            match self.next() {
+                Event::Output(bytes) => output.extend(bytes),
+                Event::Exited(exit) => return (exit.ending, output),
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        drop(self.child.stdin.take());
+        self.child.wait().unwrap();
+    }
+}
+
+#[test]
+fn a_step_that_is_sent_twice_starts_once() {
+    let mut agent = Agent::start("60");
+    agent.step(0, "echo ran >>count", 60);
+
+    agent.outbox.rewind();
+    agent.flush();
+    agent.step(1, "cat count", 60);
+
+    agent.finish();
+    assert_eq!(agent.finish(), (Ending::Code(0), b"ran\n".to_vec()));
+}
+
+#[test]
+fn output_that_is_not_acknowledged_holds_the_step_back_while_its_timeout_runs() {
+    let mut agent = Agent::start("60");
+    agent.step(0, "yes", 1);
+
+    let (ending, output) = agent.finish();
+
+    assert_eq!(ending, Ending::TimedOut);
+    assert!(output.len() < WINDOW + 16 * CHUNK, "{} bytes were sent", output.len());
+}
+
+#[test]
+fn steps_that_were_sent_ahead_are_dropped_after_a_failure() {
+    let mut agent = Agent::start("60");
+    agent.step(0, "exit 3", 60);
+    agent.step(1, "echo never", 60);
+
+    assert_eq!(agent.finish().0, Ending::Code(3));
+    agent.send(&Command::Cancel);
+
+    assert_eq!(agent.next(), Event::Halted);
+}
+
+#[test]
+fn an_agent_that_hears_nothing_ends_its_step_and_exits() {
+    let mut agent = Agent::start("2");
+    agent.step(0, "echo $$ >pid; exec sleep 600", 600);
+
+    // Held, so that it is the silence that ends the agent and not the end of its input.
+    let _stdin = agent.child.stdin.take();
+    assert!(!agent.child.wait().unwrap().success());
+
+    let pid = std::fs::read_to_string(agent.dir.path().join("pid")).unwrap();
+    assert!(!std::path::Path::new("/proc").join(pid.trim()).exists());
+}
