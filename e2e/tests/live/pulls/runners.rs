@@ -27,12 +27,24 @@ fn start(world: &World, name: &str, flags: &[&str]) -> Process {
 }
 
 /// With its wall clock off by `offset`. The `faketime` command would fork, and so keep signals from the runner.
-fn start_skewed(world: &World, name: &str, offset: &str) -> Process {
+fn start_skewed(world: &World, name: &str, offset: &str) -> (SharedClock, Process) {
     let library = run(world.host.command("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]), b"");
     assert_eq!(library.code, Some(0), "this test needs the package faketime\n{library}");
     let mut command = command(world, name, IMPATIENT);
     command.env("LD_PRELOAD", library.read()).env("FAKETIME", offset).env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
-    watching(world, &mut command)
+    let runner = watching(world, &mut command);
+    (SharedClock(runner.id()), runner)
+}
+
+/// What libfaketime leaves under a process's id. A later process with that id would fail to make it.
+struct SharedClock(u32);
+
+impl Drop for SharedClock {
+    fn drop(&mut self) {
+        for name in ["faketime_shm", "sem.faketime_sem"] {
+            let _ = std::fs::remove_file(format!("/dev/shm/{name}_{}", self.0));
+        }
+    }
 }
 
 fn claims(world: &World, name: &str) -> serde_json::Value {
@@ -140,9 +152,9 @@ fn a_dead_drivers_queue_is_taken_over_though_its_clock_was_ahead() {
     let hold = Hold::new(&world);
     let base = world.push_workflow("ci", &in_batches(&hold.script()));
     let pull = world.queue_new("change");
-    let first = start_skewed(&world, "ci-1", "+5m");
+    let (_clock, first) = start_skewed(&world, "ci-1", "+5m");
     hold.wait_for(1);
-    let mut second = start_skewed(&world, "ci-2", "-5m");
+    let (_clock, mut second) = start_skewed(&world, "ci-2", "-5m");
 
     first.kill();
     hold.release();
@@ -160,9 +172,9 @@ fn a_live_runner_keeps_its_claims_though_its_clock_is_behind() {
     let hold = Hold::new(&world);
     world.push_workflow("ci", &in_batches(&hold.script()));
     let pull = world.queue_new("change");
-    let _behind = start_skewed(&world, "ci-1", "-5m");
+    let (_clock, _behind) = start_skewed(&world, "ci-1", "-5m");
     hold.wait_for(1);
-    let ahead = start_skewed(&world, "ci-2", "+5m");
+    let (_clock, ahead) = start_skewed(&world, "ci-2", "+5m");
 
     // The counter follows its runner's clock, in milliseconds.
     let counter = || claims(&world, "ci-1")["counter"].as_i64().unwrap();
