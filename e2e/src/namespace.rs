@@ -12,7 +12,7 @@ use crate::home::Home;
 use crate::process::{Outcome, run};
 use crate::wait::wait_for;
 
-/// Only a name at first: `knotless-refresh` makes the namespace. Dropping this deletes it.
+/// Only a name at first: `knotless-refresh` makes the namespace. Dropping this deletes it from a cluster that stays.
 pub struct Namespace {
     pub name: String,
     /// Shared among tests, or held by one that needs the cluster alone.
@@ -81,6 +81,9 @@ impl Drop for Namespace {
         if std::thread::panicking() {
             self.kubectl(&["delete", "jobs,pods", "--all", "--force", "--grace-period=0", "--wait=false"]);
         }
-        cluster().kubectl(&["delete", "namespace", &self.name, "--ignore-not-found", "--wait=false"]);
+        // Deleting a namespace costs the API server more than most tests do, and the local cluster is thrown away.
+        if cluster().lab.is_none() {
+            cluster().kubectl(&["delete", "namespace", &self.name, "--ignore-not-found", "--wait=false"]);
+        }
     }
 }

@@ -83,11 +83,11 @@ impl Ledger {
 
     fn honour(&mut self, record: &Opened<Request>, authority: &Authority) -> Result<Effect, Ignored> {
         let Request { parent, nonce, time, action } = &record.body;
+        if nonce.len() > 64 || !nonce.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+            return Err(Ignored::Malformed);
+        }
         if *parent != self.head || !self.nonces.insert(nonce.clone()) {
             return Err(Ignored::Replayed);
-        }
-        if !nonce.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
-            return Err(Ignored::Malformed);
         }
         self.note(record, authority);
         if matches!(action, Action::Queue { .. } | Action::Rerun { .. } | Action::Secret { .. }) {

@@ -99,11 +99,8 @@ impl Proposal {
         let one_line = |text: &str| text.chars().count() <= Self::MAX_TITLE && !text.contains(char::is_control);
         let Author { name, email } = &self.author;
         let fits_a_commit = |text: &String| one_line(text) && !text.contains(['<', '>']);
-        if ![&self.base, &self.branch]
-            .iter()
-            .all(|name| name.starts_with("refs/heads/") && !name.contains(char::is_control))
-        {
-            Err("the base and the branch must both be branches")
+        if ![&self.base, &self.branch].iter().all(|name| name.starts_with("refs/heads/") && one_line(name)) {
+            Err("the base and the branch must both be branches, with full names of at most 256 characters")
         } else if self.base == self.branch {
             Err("the branch is the base itself")
         } else if self.title.trim().is_empty() || !one_line(&self.title) {

@@ -49,7 +49,14 @@ impl History {
         self.by_age().into_iter().rev().filter_map(|(_, run)| run.kept())
     }
 
+    /// At most hourly, however often a runner starts: it looks at every folder.
     pub fn expire(&self) {
+        let stamp = self.dir.with_extension("expired");
+        let last = stamp.metadata().and_then(|stamp| stamp.modified());
+        if last.is_ok_and(|last| last.elapsed().is_ok_and(|age| age < Duration::from_secs(3500))) {
+            return;
+        }
+        let _ = fs::File::create(stamp).and_then(|stamp| stamp.set_modified(SystemTime::now()));
         let expired = |(time, _): &(SystemTime, RunDir)| time.elapsed().is_ok_and(|age| age > KEPT_FOR);
         self.by_age().into_iter().take_while(expired).for_each(|(_, run)| util::remove_tree(&run.0));
     }
@@ -93,5 +100,27 @@ impl RunDir {
 
     fn record(&self) -> PathBuf {
         self.0.join("check.json")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn logs_and_artifacts_go_after_fourteen_days() {
+        let state = tempfile::tempdir().unwrap();
+        let history = History::new(state.path());
+        let runs = [13, 15].map(|days| {
+            let run = history.named(&days.to_string()).unwrap();
+            run.create().unwrap();
+            let time = SystemTime::now() - Duration::from_secs(days * 24 * 3600);
+            fs::File::open(&run.0).unwrap().set_modified(time).unwrap();
+            run
+        });
+
+        history.expire();
+
+        assert_eq!(runs.map(|run| run.0.exists()), [true, false]);
     }
 }

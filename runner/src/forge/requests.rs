@@ -36,12 +36,14 @@ impl Forge {
         if first_parent != Some(ledger.head.as_ref().map(Oid::as_str)) {
             return Ok(None);
         }
-        let mut messages = Vec::new();
+        let mut effects = Vec::new();
         for commit in chain.lines().filter_map(|line| line.split(' ').next()?.parse::<Oid>().ok()) {
-            messages.push((commit.clone(), self.message(&commit).await?));
+            // One at a time, since a small push can hold gigabytes of messages.
+            let message = self.message(&commit).await.inspect_err(|_| *ledger = Ledger::default())?;
+            effects
+                .extend(Some(ledger.apply(commit, &message, &self.authority)).filter(|effect| *effect != Effect::None));
         }
-        let effects = messages.into_iter().map(|(commit, message)| ledger.apply(commit, &message, &self.authority));
-        Ok(Some(effects.filter(|effect| *effect != Effect::None).collect()))
+        Ok(Some(effects))
     }
 
     pub async fn mark_read(&self, head: &Oid) -> Result<()> {

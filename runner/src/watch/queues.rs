@@ -300,9 +300,13 @@ impl Repo {
             let latest: Vec<_> =
                 required.iter().map(|name| state.board.latest(&found.verified, &plan.target, name)).collect();
             let (judgement, unlucky) = Judgement::of(&latest);
-            for retry in unlucky.into_iter().map(|check| check.id.next()).collect::<Vec<_>>() {
-                let planned = plan.workflows.iter().filter(|planned| planned.workflow == retry.workflow);
-                planned.for_each(|planned| plan.add(state, planned, retry.attempt, &self.runner.name));
+            let retries = unlucky.into_iter().map(|check| (check.id.workflow.clone(), check.id.next().attempt));
+            // A record that has gone missing would hold the queue up for ever, and these runs have no secrets.
+            let missing = required.iter().zip(&latest).filter(|(_, check)| check.is_none());
+            let missing = missing.map(|(name, _)| ((*name).to_owned(), 1));
+            for (workflow, attempt) in retries.chain(missing).collect::<Vec<_>>() {
+                let planned = plan.workflows.iter().filter(|planned| planned.workflow == workflow);
+                planned.for_each(|planned| plan.add(state, planned, attempt, &self.runner.name));
             }
             judgement
         }))

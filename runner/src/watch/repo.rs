@@ -252,7 +252,7 @@ impl Repo {
         let driven = self.drive_queues().await;
         self.pass_on_signals();
         self.schedule().await?;
-        Ok(planned.and(driven).and(self.runner.store.save().map_err(Into::into))?)
+        planned.and(driven).and(self.runner.store.save().map_err(Into::into))
     }
 
     fn is_busy(&self) -> bool {

@@ -105,6 +105,8 @@ impl Repo {
 
     /// Squares each pending check with what is published and claimed, and ends those that a dead process left.
     pub(super) async fn reconcile(&mut self) -> Result<()> {
+        // Before the board is read: a run that ends meanwhile must not be taken for one that a dead process left.
+        let live: Vec<CheckId> = self.signals.keys().filter(|id| self.is_live(id)).cloned().collect();
         let pending: Vec<Work> =
             self.state(|state| state.board.iter().filter(|work| work.is_pending()).cloned().collect());
         self.sharing.unclaimed.retain(|id, _| pending.iter().any(|work| work.id() == id));
@@ -112,14 +114,15 @@ impl Repo {
             let id = work.id();
             let found = self.published(&id.target.commit).await?;
             let real = found.verified.iter().filter(|check| check.cause != Some(Kind::NoRunner));
-            let accepted = check::latest(real, &id.target, &id.workflow).filter(|check| check.id.attempt >= id.attempt);
+            let accepted =
+                check::latest(real.clone(), &id.target, &id.workflow).filter(|check| check.id.attempt >= id.attempt);
             match accepted {
-                Some(later) if self.is_live(id) => {
+                Some(later) if live.contains(id) => {
                     if later.id.attempt > id.attempt && later.runner != self.runner.name {
                         self.change(id, |work| work.cancel(Cause::Withdrawn("another runner has taken it over")));
                     }
                 }
-                None if self.is_live(id) => {}
+                None if live.contains(id) => {}
                 Some(other) if other.status.has_ended() || other.id.attempt > id.attempt => self.yield_to(&work, other),
                 // Running, by our own record, though the state may be from a backup that knows nothing of it.
                 Some(own) if own.runner == self.runner.name && own.status == Status::Running => {
@@ -127,7 +130,10 @@ impl Repo {
                     self.end_abandoned(id, Cause::RunnerKilled, own.exposed || unknown);
                 }
                 _ if work.stage == Stage::Started => self.end_abandoned(id, Cause::RunnerKilled, false),
-                other => self.follow_claim(&work, other.filter(|other| other.runner != self.runner.name)),
+                _ => {
+                    let theirs = real.filter(|check| check.id == *id && check.runner != self.runner.name);
+                    self.follow_claim(&work, theirs.max_by_key(|check| check.precedence()));
+                }
             }
         }
         Ok(())
@@ -218,6 +224,9 @@ impl Repo {
     }
 
     async fn push_claims(&mut self, held: BTreeSet<String>) -> bool {
+        if self.sharing.is_blocked() && !self.fresh {
+            return false;
+        }
         let (runner, began) = (self.runner.clone(), Instant::now());
         let claims = Claims {
             runner: runner.name.clone(),
