@@ -3,6 +3,7 @@
 mod checkout;
 mod link;
 pub mod log;
+mod order;
 mod steps;
 mod transfer;
 
@@ -15,22 +16,19 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 use futures::future::maybe_done;
 use knotless_agent::protocol::{Command, Event, Setup};
-use knotless_core::board::Source;
 use knotless_core::cause::{Cause, Verdict};
-use knotless_core::check::{Check, CheckId, Phase, Span, Status};
+use knotless_core::check::{Phase, Span, Status};
 use knotless_core::mask::Masker;
 use knotless_core::text;
-use knotless_core::workflow::Workflow;
 use secrecy::ExposeSecret;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
 use self::checkout::Checkout;
 use self::link::{Line, Link};
+pub use self::order::{CachePlan, CacheUse, Order, Signal, Witness};
 use crate::disk::{self, Disk};
 use crate::executor::{self, Backend, Pipe, Request, Sandbox, Waiting};
-use crate::git::{Git, Listing};
-use crate::secrets::Granted;
 use crate::util;
 
 /// For `stop`, and for the agent to answer a cancel.
@@ -52,56 +50,6 @@ impl Workshop {
     pub fn new(backend: Backend, disk: Arc<Disk>) -> Self {
         Self { backend, disk, checkouts: Semaphore::new(2) }
     }
-}
-
-pub struct Order {
-    pub check: CheckId,
-    pub workflow: Workflow,
-    /// `owner/name`.
-    pub repository: String,
-    pub git: Git,
-    /// The branches and tags that the checkout is to have.
-    pub refs: Arc<Listing>,
-    pub source: Source,
-    pub secrets: Granted,
-    pub cache: Option<CachePlan>,
-    /// The artifacts of the workflows that it comes after.
-    pub inputs: Vec<(String, PathBuf)>,
-    /// Where its own are to be kept.
-    pub artifacts: PathBuf,
-}
-
-pub struct CachePlan {
-    /// The first of these that exists is restored. Each comes with words for the log.
-    pub bases: Vec<(PathBuf, String)>,
-    /// Only a push has this: where its cache goes if it passes, and its commit's place in the ref's order.
-    pub promotion: Option<(PathBuf, u64)>,
-}
-
-/// Whoever keeps the record of a run.
-pub trait Witness: Send + Sync {
-    fn update(&mut self, change: &mut dyn FnMut(&mut Check));
-    /// Steps' output, already masked.
-    fn write(&mut self, bytes: &[u8]) -> Result<(), Cause>;
-    /// A line of the runner's own. Returns its place in the log.
-    fn note(&mut self, line: &str) -> u64;
-    /// Stores for good that the run may now deploy something. It must succeed before the run may.
-    fn expose(&mut self, finishing: bool) -> Result<(), Cause>;
-    fn moved_cache(&mut self, _moved: CacheUse) {}
-}
-
-pub enum CacheUse {
-    Cold,
-    Restored(u64),
-    Saved(u64),
-}
-
-/// What others ask of a run.
-#[derive(Clone, Default, PartialEq)]
-pub struct Signal {
-    pub cancel: Option<Verdict>,
-    /// The runner is going down.
-    pub draining: bool,
 }
 
 /// What is left to do once the verdict is known. It is apart so that nobody waits for it.
