@@ -4,7 +4,6 @@ use serde::Deserialize;
 
 use crate::process::{Outcome, Text};
 use crate::repo::Repo;
-use crate::wait::{PATIENCE, wait_within};
 
 /// One entry of `checks --json`.
 #[derive(Clone, Debug, Deserialize)]
@@ -65,7 +64,7 @@ impl Repo {
     /// Waits for a check, among those that `flags` select, of which `holds` is true.
     #[track_caller]
     pub fn wait_for_check(&self, flags: &[&str], what: &str, holds: impl Fn(&Check) -> bool) -> Check {
-        wait_within(PATIENCE, &format!("a check of {flags:?} that {what}"), || {
+        self.wait_for_records(&format!("a check of {flags:?} that {what}"), || {
             let checks = self.checks(flags);
             checks.iter().find(|check| holds(check)).cloned().ok_or_else(|| format!("last saw {checks:#?}"))
         })

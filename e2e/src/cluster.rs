@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 
+use crate::api::Api;
 use crate::binaries::workspace;
 use crate::lab::Lab;
 use crate::process::{Outcome, Text, run};
@@ -27,6 +28,11 @@ const INSTRUCTIONS: &str = "the live tests need a cluster; do one of these:
 pub fn cluster() -> &'static Cluster {
     static CLUSTER: LazyLock<Result<Cluster, String>> = LazyLock::new(Cluster::find);
     CLUSTER.as_ref().unwrap_or_else(|cause| panic!("{cause}\n{INSTRUCTIONS}"))
+}
+
+pub(crate) fn api() -> &'static Api {
+    static API: LazyLock<Api> = LazyLock::new(|| Api::new(&cluster().admin_kubeconfig, cluster().lab.is_some()));
+    &API
 }
 
 pub struct Cluster {
@@ -131,6 +137,6 @@ fn lease(command: &mut Command) -> Result<(PathBuf, Child), String> {
     }
 }
 
-fn on_path(program: &str) -> Option<PathBuf> {
+pub(crate) fn on_path(program: &str) -> Option<PathBuf> {
     std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(program)).find(|path| path.is_file())
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::binaries::binary;
+use crate::cluster::on_path;
 use crate::process::{Outcome, run};
 
 const GIT_CONFIG: &str = "[user]\nname = Ada\nemail = ada@example.org\n[init]\ndefaultBranch = main\n";
@@ -41,7 +42,8 @@ impl Home {
 
     /// A command with this account's environment alone. It dies with the thread that starts it, even in a killed test.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = Command::new("setpriv");
+        // By its path: to search a changed PATH, `Command` would fork this whole process.
+        let mut command = Command::new(on_path("setpriv").expect("setpriv, of util-linux, is installed"));
         command.args(["--pdeathsig", "KILL", "--"]).arg(program);
         command.env_clear().envs(self.variables.iter().cloned()).current_dir(&self.path);
         command

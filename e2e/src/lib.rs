@@ -8,6 +8,7 @@
 //!
 //! All of it reports trouble by panicking, as a test does.
 
+mod api;
 mod binaries;
 mod checks;
 mod cluster;

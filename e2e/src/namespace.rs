@@ -7,7 +7,7 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::binaries::binary;
-use crate::cluster::cluster;
+use crate::cluster::{api, cluster};
 use crate::home::Home;
 use crate::process::{Outcome, run};
 use crate::wait::wait_for;
@@ -59,8 +59,7 @@ impl Namespace {
     /// The objects of `kinds`, such as `jobs` or `jobs,pods`.
     #[track_caller]
     pub fn list(&self, kinds: &str) -> Vec<Value> {
-        let mut list: Value = serde_json::from_str(&self.kubectl(&["get", kinds, "-o", "json"]).read()).unwrap();
-        serde_json::from_value(list["items"].take()).unwrap()
+        kinds.split(',').flat_map(|kind| api().list(&self.name, kind)).collect()
     }
 
     /// Waits for an object of `kind`, and gives the first.
@@ -71,7 +70,11 @@ impl Namespace {
 
     /// The names of all that a run could leave behind, one a line.
     pub fn leftovers(&self) -> String {
-        self.kubectl(&["get", "jobs,pods,secrets,networkpolicies.networking.k8s.io", "-o", "name"]).read()
+        let names = |kind| {
+            let objects = self.list(kind).into_iter();
+            objects.map(move |object| format!("{kind}/{}\n", object["metadata"]["name"].as_str().unwrap()))
+        };
+        ["jobs", "pods", "secrets", "networkpolicies"].into_iter().flat_map(names).collect()
     }
 }
 

@@ -6,10 +6,12 @@ use std::io::{Read, Seek, Write};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
 pub use rustix::process::Signal;
-use rustix::process::{Pid, kill_process};
+use rustix::process::{Pid, PidfdFlags, kill_process, pidfd_open};
 
 use crate::wait::{PATIENCE, wait_within};
 
@@ -30,14 +32,12 @@ pub fn run(command: &mut Command, input: &[u8]) -> Outcome {
 }
 
 fn ends_within(child: &mut Child, limit: Duration) -> bool {
-    let start = Instant::now();
-    while child.try_wait().unwrap().is_none() {
-        if start.elapsed() > limit {
-            return false;
-        }
-        std::thread::sleep(Duration::from_millis(5));
+    if child.try_wait().unwrap().is_some() {
+        return true;
     }
-    true
+    let (process, limit) =
+        (pidfd_open(Pid::from_child(child), PidfdFlags::empty()).unwrap(), limit.try_into().unwrap());
+    retry_on_intr(|| poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&limit))).unwrap() > 0
 }
 
 pub struct Outcome {

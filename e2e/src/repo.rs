@@ -1,10 +1,14 @@
 //! A bare repository, and a developer's clone of it.
 
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use crate::gate;
 use crate::home::Home;
 use crate::process::run;
+use crate::wait::{PATIENCE, wait_within};
+
+const LOOK_ANYWAY: Duration = Duration::from_millis(1500);
 
 pub struct Repo {
     /// The bare repository's path, as the runner and the commands are given it.
@@ -71,6 +75,21 @@ impl Repo {
     #[track_caller]
     pub fn tip(&self, name: &str) -> String {
         self.remote_git(&["rev-parse", "--verify", name])
+    }
+
+    /// Waits for what the records will show. A look starts many processes, so unless a record ref of a repository
+    /// on this machine has moved, it is repeated only now and then.
+    #[track_caller]
+    pub fn wait_for_records<T>(&self, what: &str, mut look: impl FnMut() -> Result<T, String>) -> T {
+        let (folder, mut last) = (Path::new(&self.url).join("refs/knotless"), None::<(_, Instant, String)>);
+        wait_within(PATIENCE, what, || {
+            // Git moves a ref by a rename, which changes its folder's time.
+            let changed = ["", "checks"].map(|name| folder.join(name).metadata().and_then(|it| it.modified()).ok());
+            match &last {
+                Some((before, when, seen)) if *before == changed && when.elapsed() < LOOK_ANYWAY => Err(seen.clone()),
+                _ => look().inspect_err(|seen| last = Some((changed, Instant::now(), seen.clone()))),
+            }
+        })
     }
 
     /// Runs git in the clone; gives its output, trimmed.

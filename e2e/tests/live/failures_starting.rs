@@ -82,7 +82,9 @@ fn a_denied_network_policy_is_an_error_and_no_pod_ever_starts() {
 fn waits_for_quota(limit: &str) {
     let world = World::on_kubernetes();
     world.kubectl(&["create", "quota", "full", "--hard", limit]);
-    wait_until("the quota to take effect", || world.namespace().wait_for("quota")["status"]["used"].is_object());
+    wait_until("the quota to take effect", || {
+        world.namespace().wait_for("resourcequotas")["status"]["used"].is_object()
+    });
     let (mut runner, commit) = pushed(&world, PASSES, &[]);
     world.wait_for_status(&commit, "ci", "queued", &["quota"]);
 

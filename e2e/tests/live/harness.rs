@@ -49,7 +49,7 @@ fn the_proxy_passes_spdy_when_it_refuses_websockets() {
 }
 
 #[test]
-#[should_panic(expected = "secret/left")]
+#[should_panic(expected = "secrets/left")]
 fn a_world_that_is_dropped_with_a_leftover_fails_its_test() {
     let world = World::on_kubernetes();
     world.kubectl(&["create", "secret", "generic", "left"]);

@@ -15,7 +15,7 @@ mod runners;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use e2e::{Check, Outcome, PATIENCE, Repo, Text, World, wait_until, wait_within};
+use e2e::{Check, Outcome, Repo, Text, World, wait_until};
 use serde::Deserialize;
 
 /// A runner's flags. The second does nothing on Kubernetes.
@@ -54,6 +54,7 @@ trait Pulls {
     fn open_pull(&self, branch: &str, files: &[(&str, &str)]) -> String;
     fn ask(&self, command: [&str; 2], pull: &str) -> Outcome;
     fn pull(&self, pull: &str) -> Pull;
+    fn wait_for_end(&self, pull: &str, state: &str) -> Pull;
 
     #[track_caller]
     fn queue(&self, pull: &str) {
@@ -66,16 +67,6 @@ trait Pulls {
         let pull = self.open_pull(branch, &[(branch, "new\n")]);
         self.queue(&pull);
         pull
-    }
-
-    #[track_caller]
-    fn wait_for_end(&self, pull: &str, state: &str) -> Pull {
-        let ended = wait_within(PATIENCE, &format!("pull #{pull} to leave the queue"), || match self.pull(pull) {
-            shown if shown.state == "queued" => Err(format!("{shown:?}")),
-            shown => Ok(shown),
-        });
-        assert_eq!(ended.state, state, "{ended:?}");
-        ended
     }
 
     /// Gives its squash commit.
@@ -106,6 +97,16 @@ impl Pulls for Repo {
     #[track_caller]
     fn pull(&self, pull: &str) -> Pull {
         serde_json::from_str(&self.user.knotless(&["show", &self.url, pull, "--json"]).read()).unwrap()
+    }
+
+    #[track_caller]
+    fn wait_for_end(&self, pull: &str, state: &str) -> Pull {
+        let ended = self.wait_for_records(&format!("pull #{pull} to leave the queue"), || match self.pull(pull) {
+            shown if shown.state == "queued" => Err(format!("{shown:?}")),
+            shown => Ok(shown),
+        });
+        assert_eq!(ended.state, state, "{ended:?}");
+        ended
     }
 }
 
