@@ -55,7 +55,7 @@ impl<'a> Pod<'a> {
     }
 
     pub fn step(&self, script: &str) {
-        self.exec(script, Stdio::null(), Stdio::null());
+        run(self.kubectl().args(["exec", &self.name, "--", "sh", "-ec", script]), b"").exits(0);
     }
 
     pub fn exec_into(&self, script: &str, file: &Path) {
