@@ -150,3 +150,21 @@ fn checks_exits_one_while_pending_and_wait_gives_the_result() {
 
     world.checks_command(&["--wait", "100"]).exits(0).stdout.says(&["success\tci"]);
 }
+
+#[test]
+fn a_runner_that_only_ever_runs_once_still_packs_its_mirror() {
+    let world = World::on_shell();
+    world.once(&[]).exits(0);
+    let mirror = world.state_dir("ci-1").join("mirrors").read_dir().unwrap().next().unwrap().unwrap().path();
+    let packs = || mirror.join("objects/pack").read_dir().unwrap().count();
+
+    // Git leaves a fetch of under 100 objects loose.
+    for round in 0..3 {
+        assert_eq!(packs(), 0);
+        (0..90).for_each(|file| world.write(&format!("file-{round}-{file}"), &format!("{round} {file}")));
+        world.push("main", []);
+        world.once(&[]).exits(0);
+    }
+
+    assert!(packs() > 0);
+}

@@ -25,6 +25,9 @@ const RECORDS: &str = "refs/knotless/";
 const CLAIMS: &str = "refs/knotless/claims";
 const CHECKS: &str = "refs/knotless/checks/";
 const LOGS: &str = "refs/knotless/logs/";
+/// In the mirror alone: what this runner has recorded, pushed or not.
+const OWN_CHECKS: &str = "refs/own/checks";
+const OWN_LOGS: &str = "refs/own/logs";
 
 /// A repository and its records, seen through a local mirror.
 pub struct Forge {

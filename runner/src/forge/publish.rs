@@ -16,13 +16,11 @@ use knotless_core::record::{self, Checks, Profile};
 use sha2::{Digest, Sha256};
 
 use super::checks::{PROFILE, path_of};
-use super::{CHECKS, Forge, LOGS};
+use super::{CHECKS, Forge, LOGS, OWN_CHECKS, OWN_LOGS};
 use crate::git::{Content, Draft, Pushed, Start};
 use crate::secrets::Keys;
 use crate::util;
 
-const OWN_CHECKS: &str = "refs/own/checks";
-const OWN_LOGS: &str = "refs/own/logs";
 const MAX_HISTORY: u32 = 200;
 const DAY_MS: u64 = 24 * 3600 * 1000;
 /// A check of a branch's or a tag's present commit is kept whatever its age.
@@ -208,25 +206,30 @@ impl Publisher {
                 }
             }
         }
-        let mut sizes = BTreeMap::<String, u64>::new();
+        let mut sizes = BTreeMap::<(u64, String), u64>::new();
         for (path, _, size) in files(forge, self.logs.clone()).await? {
-            *sizes.entry(path.rsplit_once('/').map_or(path.clone(), |(folder, _)| folder.to_owned())).or_default() +=
-                size;
+            let folder = path.rsplit_once('/').map_or(&*path, |(folder, _)| folder);
+            *sizes.entry((log_created(folder).unwrap_or(0), folder.to_owned())).or_default() += size;
         }
-        let (oldest, mut total) = (log_folder(now.saturating_sub(LOGS_KEPT_MS)), 0);
         let live: Vec<_> = self.written.keys().map(|id| util::digest(&id.key())).collect();
-        let newest_first = sizes.into_iter().rev().filter(|(path, _)| !live.iter().any(|name| path.ends_with(name)));
-        let logs = newest_first.filter(|(path, size)| {
+        let newest_first =
+            sizes.into_iter().rev().filter(|((_, path), _)| !live.iter().any(|name| path.ends_with(name)));
+        let mut total = 0;
+        let logs = newest_first.filter(|((created, _), size)| {
             total += size;
-            total - size > LOGS_KEPT_BYTES || *path < oldest
+            total - size > LOGS_KEPT_BYTES || *created < now.saturating_sub(LOGS_KEPT_MS)
         });
-        Ok((checks, logs.map(|(path, _)| (path, None)).collect()))
+        Ok((checks, logs.map(|((_, path), _)| (path, None)).collect()))
     }
 }
 
-/// Sorts by time.
-fn log_folder(created: u64) -> String {
-    format!("{:06}/{created:015}", created / DAY_MS)
+/// Spread as the checks are, so that no publish rewrites a large tree.
+fn log_folder(check: &Check) -> String {
+    format!("{}/{}-{}", &check.id.target.commit.as_str()[..2], check.created, util::digest(&check.id.key()))
+}
+
+fn log_created(folder: &str) -> Option<u64> {
+    folder.split(['/', '-']).nth(1)?.parse().ok()
 }
 
 /// Path, blob and size. A path that is not of our making is left alone.
@@ -245,7 +248,7 @@ async fn files(forge: &Forge, head: Option<Oid>) -> Result<Vec<(String, Oid, u64
 impl Written {
     /// Adds what the file has gained as one more chunk.
     fn extend(&mut self, check: &Check, log: &Path, changes: &mut Changes) -> Option<LogRef> {
-        let path = format!("{}-{}", log_folder(check.created), util::digest(&check.id.key()));
+        let path = log_folder(check);
         let (mut file, start) = (File::open(log).ok()?, self.bytes);
         let length = file.metadata().ok()?.len().saturating_sub(start);
         file.seek(SeekFrom::Start(start)).ok()?;

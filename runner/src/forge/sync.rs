@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use knotless_core::oid::Oid;
 
-use super::{CHECKS, CLAIMS, Forge, LOGS, RECORDS, REQUESTS};
+use super::{CHECKS, CLAIMS, Forge, LOGS, OWN_CHECKS, RECORDS, REQUESTS};
 use crate::git::{Listing, Remote};
 use crate::util;
 
@@ -38,9 +38,10 @@ impl Forge {
                 Err(_) if tries == 0 => (tries, self.mirrored) = (1, None),
                 Err(error) => return Err(error),
                 Ok(()) => {
+                    let own = self.own_checks_ref();
                     let others = |refs: &BTreeMap<String, Oid>| {
                         refs.iter()
-                            .filter(|(name, _)| name.starts_with(CHECKS) && !self.is_own(name))
+                            .filter(|(name, _)| name.starts_with(CHECKS) && Some(*name) != own.as_ref())
                             .map(|(_, oid)| oid.clone())
                             .collect::<Vec<_>>()
                     };
@@ -57,12 +58,7 @@ impl Forge {
 
     /// All the code, and all records but logs and what the runner itself wrote.
     pub async fn look_as_runner(&mut self) -> Result<()> {
-        let own = self
-            .authority
-            .own
-            .as_ref()
-            .filter(|_| self.own_checks.is_some())
-            .map(|(name, _)| format!("{CHECKS}{name}"));
+        let own = self.own_checks_ref().filter(|_| self.own_checks.is_some());
         self.look(|name, _| !name.starts_with(LOGS) && Some(name) != own.as_deref()).await
     }
 
@@ -82,8 +78,8 @@ impl Forge {
         Ok(())
     }
 
-    fn is_own(&self, name: &str) -> bool {
-        self.authority.own.as_ref().is_some_and(|(own, _)| name.strip_prefix(CHECKS) == Some(own))
+    fn own_checks_ref(&self) -> Option<String> {
+        self.authority.own.as_ref().map(|(name, _)| format!("{CHECKS}{name}"))
     }
 
     async fn list(&self) -> Result<(Listing, Listing)> {
@@ -141,8 +137,13 @@ impl Forge {
 
     /// A ref may have moved since the listing, which is corrected to what was really fetched.
     async fn fetch(&mut self, remote: &Remote, listing: &mut Listing, wanted: impl Fn(&str) -> bool) -> Result<()> {
+        let own = self.own_checks_ref();
         let Some(mirrored) = &mut self.mirrored else { return Ok(()) };
-        let stale = listing.refs.iter().filter(|(name, oid)| wanted(name) && mirrored.refs.get(*name) != Some(oid));
+        let is_here = |name: &String, oid| {
+            mirrored.refs.get(name) == Some(oid)
+                || Some(name) == own.as_ref() && mirrored.refs.get(OWN_CHECKS) == Some(oid)
+        };
+        let stale = listing.refs.iter().filter(|(name, oid)| wanted(name) && !is_here(name, oid));
         let stale: Vec<String> = stale.map(|(name, _)| name.clone()).collect();
         let names: Vec<&str> = stale.iter().map(String::as_str).collect();
         let Some(is_code) = names.first().map(|name| is_code(name)) else { return Ok(()) };
@@ -172,16 +173,20 @@ impl Forge {
     /// Packs the mirror and drops what has long been unreachable, if git finds that worthwhile.
     pub fn housekeeping(&self) -> impl Future<Output = ()> + use<> {
         let settings = [
-            "gc.auto=3000",
+            // Each fetch and push reads every branch's tip, which is ten times slower while it is loose.
+            "maintenance.loose-objects.auto=256",
+            "gc.auto=6700",
             "gc.autoDetach=false",
             "gc.pruneExpire=3.days.ago",
             "pack.threads=1",
             "pack.windowMemory=32m",
         ];
-        let call = self.git.call(settings.iter().flat_map(|setting| ["-c", setting])).args(["gc", "--auto", "--quiet"]);
+        let call = self.git.call(settings.iter().flat_map(|setting| ["-c", setting]));
+        let tasks = ["loose-objects", "pack-refs", "gc"].map(|task| format!("--task={task}"));
+        let call = call.args(["maintenance", "run", "--auto", "--quiet"]).args(tasks);
         async {
             if let Err(error) = call.bytes().await {
-                tracing::debug!("git gc: {error}");
+                tracing::debug!("git maintenance: {error}");
             }
         }
     }

@@ -116,6 +116,10 @@ impl Repo {
             self.tick(due).await;
             let pause = self.note_progress(self.forge.snapshot() != before);
             if self.is_done() {
+                // A runner that only ever lives for `--once` would otherwise never get to it.
+                if self.is_working() && self.looked.is_some() {
+                    self.forge.housekeeping().await;
+                }
                 let troubled = self.is_troubled() || self.reading.rewind.is_raised();
                 return Ended { reached: self.looked.is_some(), passed: !troubled && self.outgoing.all_passed() };
             }
