@@ -40,6 +40,7 @@ impl World {
         let mut command = self.executor_command("doctor", flags);
         add_unless_given(&mut command, flags, "--state-dir", &self.state_dir(DEFAULT_NAME).display().to_string());
         add_unless_given(&mut command, flags, "--disk-floor", "1MiB");
+        add_unless_given(&mut command, flags, "--secrets", &self.secrets_file().display().to_string());
         run(command.arg(&self.url), b"")
     }
 

@@ -24,13 +24,9 @@ fn printable(text: &str) -> String {
 }
 
 fn without_credential(word: &str) -> String {
-    // The last `@`, since a careless password may hold `@` or `/`.
-    let parts = word.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?)));
-    match parts {
-        Some((scheme, (user, rest))) if user.contains(':') || !scheme.ends_with("ssh") => {
-            format!("{scheme}://***@{rest}")
-        }
-        _ => word.to_owned(),
+    match knotless_host::url::credentials(word) {
+        "" => word.to_owned(),
+        found => word.replacen(found, "***@", 1),
     }
 }
 

@@ -49,11 +49,8 @@ fn host_of(text: &str) -> (&str, &str) {
     (host, after.strip_prefix(':').unwrap_or_default())
 }
 
-/// Over http a lone user name counts, since that is how tokens are often passed.
 pub fn holds_credential(word: &str) -> bool {
-    let Some((scheme, rest)) = word.split_once("://") else { return false };
-    let user = rest.split('/').next().and_then(|authority| authority.rsplit_once('@'));
-    user.is_some_and(|(user, _)| user.contains(':') || scheme.ends_with("http") || scheme.ends_with("https"))
+    !knotless_host::url::credentials(word).is_empty()
 }
 
 /// As known_hosts names it.

@@ -82,7 +82,7 @@ impl Settings {
     }
 
     /// The arguments that the unit gives the runner.
-    fn command_line(&self) -> Vec<String> {
+    pub fn command_line(&self) -> Vec<String> {
         [ARGS, REPOS].iter().flat_map(|name| self.runner.words(name).unwrap_or_default()).collect()
     }
 

@@ -20,10 +20,13 @@ use crate::{ssh, tool, verify};
 pub fn carry_out(host: &Host, steps: &[Step]) -> Result<()> {
     let were_started = [TIMER, RUNNER].into_iter().filter(|unit| systemd::is_started(host, unit)).collect();
     let mut transaction = Transaction { host, undo: Vec::new(), were_started };
+    let mut purged = false;
     for step in steps {
         say(format!("  {step}"));
+        purged |= matches!(step, Step::Purge(_));
         if let Err(cause) = transaction.apply(step) {
-            let left = transaction.roll_back();
+            let mut left = transaction.roll_back();
+            left.extend(purged.then(|| "what was purged cannot be put back; mend this, and purge again".to_owned()));
             let ending = if left.is_empty() { "the host was put back as it was".into() } else { left.join("\n") };
             return Err(anyhow!("could not {step}: {cause:#}\n{ending}"));
         }

@@ -30,12 +30,21 @@ pub fn report(host: &Host) -> Result<ExitCode> {
 pub fn faults(host: &Host) -> Vec<String> {
     let mut faults = path_faults(host);
     match Settings::read(host) {
-        Ok(settings) => faults.extend(settings.faults()),
+        Ok(settings) => faults.extend(settings.faults().into_iter().chain(refused_flag(host, &settings))),
         Err(cause) => faults.push(format!("{cause:#}")),
     }
     faults.extend(version_faults(host));
     faults.extend(unit_faults(host));
     faults
+}
+
+/// The runner reads its flags in order, so one that it refuses comes before the answer to `--version`.
+fn refused_flag(host: &Host, settings: &Settings) -> Option<String> {
+    let runner = host.deviations(&RUNNER).is_empty().then(|| host.path(&RUNNER.path))?;
+    // After `--`, `--version` would be a repository, and the runner would start. After `REPO`, no word is a command.
+    let words = settings.command_line().into_iter().take_while(|word| word != "--");
+    let said = tool::complaint(cmd!(host.shell, "{runner} REPO {words...} --version"))?;
+    Some(format!("{}: {}", layout::ENV.path, said.lines().next()?.strip_prefix("error: ")?))
 }
 
 fn path_faults(host: &Host) -> Vec<String> {

@@ -41,7 +41,7 @@ pub struct Renew {
     #[arg(long, value_name = "FILE")]
     pub out: PathBuf,
     /// Where runs happen [default: the old file's, then knotless-runs]
-    #[arg(long, value_name = "NAME", value_parser = namespace)]
+    #[arg(long, value_name = "NAME", value_parser = knotless_host::kubeconfig::namespace)]
     pub namespace: Option<String>,
     /// The token's life, from 10m; the cluster may grant less
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = ttl)]
@@ -63,10 +63,4 @@ pub struct Renew {
 fn ttl(text: &str) -> Result<Duration, String> {
     let ttl = parse_duration(text)?;
     if ttl < Duration::from_secs(600) { Err("Kubernetes issues no token for less than 10m".into()) } else { Ok(ttl) }
-}
-
-fn namespace(name: &str) -> Result<String, &'static str> {
-    let allowed = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-    let valid = allowed && (1..=63).contains(&name.len()) && name.trim_matches('-') == name;
-    valid.then(|| name.to_owned()).ok_or("use up to 63 lower-case letters, digits and inner dashes")
 }

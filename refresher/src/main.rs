@@ -7,6 +7,7 @@ mod life;
 mod renew;
 mod scoped;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::anyhow;
@@ -24,8 +25,9 @@ async fn main() -> ExitCode {
     logging::init(NAME);
     let result = match (cli.command, cli.renew) {
         (Some(Command::Completions { shell }), _) => {
-            clap_complete::generate(shell, &mut Cli::command(), NAME, &mut std::io::stdout());
-            Ok(())
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), NAME, &mut script);
+            std::io::stdout().write_all(&script).map_err(Alert::failed)
         }
         (Some(Command::Check { file }), _) => check(file).await,
         (None, Some(flags)) => renew::run(&flags).await,

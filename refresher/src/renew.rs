@@ -1,5 +1,7 @@
 //! Deciding whether a token is due, and replacing it. Nothing touches the file until the new token has worked.
 
+use std::collections::BTreeSet;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
@@ -7,6 +9,7 @@ use jiff::Timestamp;
 use knotless_core::units::show_duration;
 use knotless_host::kubeconfig::{self, Loaded};
 use knotless_host::{atomic, paths};
+use kube::config::Kubeconfig;
 use tracing::{info, warn};
 
 use crate::cli::Renew;
@@ -79,12 +82,25 @@ async fn renew(flags: &Renew, namespace: &str, destination: &Destination) -> Res
         let admin = kubeconfig::parse(&text, "printed by --admin-command", flags.context.as_deref()).await?;
         let life = issue(flags, &admin, namespace, destination).await?;
         // Only now, so that output which does not work never replaces a file that does.
-        if let Err(cause) = atomic::write(&flags.admin_kubeconfig, text.as_bytes(), 0o600) {
+        if let Err(cause) = keep_admin(&flags.admin_kubeconfig, &text) {
             warn!("cannot keep the fresh admin kubeconfig in {}: {cause}", flags.admin_kubeconfig.display());
         }
         anyhow::Ok(life)
     };
     with_fresh_admin.await.map_err(Alert::failed)
+}
+
+/// A file of several clusters or users is somebody's own, such as `~/.kube/config`, and must lose none of them.
+fn keep_admin(path: &Path, text: &str) -> anyhow::Result<()> {
+    let names = |config: Kubeconfig| -> [BTreeSet<String>; 2] {
+        let clusters = config.clusters.into_iter().map(|named| named.name);
+        [clusters.collect(), config.auth_infos.into_iter().map(|named| named.name).collect()]
+    };
+    let [old, new] =
+        [Kubeconfig::read_from(path), Kubeconfig::from_yaml(text)].map(|read| names(read.unwrap_or_default()));
+    let loses = old.iter().zip(&new).any(|(old, new)| old.len() > 1 && !old.is_subset(new));
+    anyhow::ensure!(!loses, "it holds other clusters or users; give --admin-kubeconfig a file of its own");
+    Ok(atomic::write(path, text.as_bytes(), 0o600)?)
 }
 
 async fn load_admin(flags: &Renew) -> Result<Loaded, kubeconfig::LoadError> {

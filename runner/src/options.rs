@@ -188,7 +188,7 @@ pub struct ClusterFlags {
     #[arg(long, value_name = "NAME")]
     pub context: Option<String>,
     /// [default: the context's, then knotless-runs]
-    #[arg(long, value_name = "NAME", value_parser = resources::namespace)]
+    #[arg(long, value_name = "NAME", value_parser = knotless_host::kubeconfig::namespace)]
     pub namespace: Option<String>,
     /// Carry the stream through this kubectl, for a proxy that passes no WebSocket
     #[arg(long, value_name = "PATH")]

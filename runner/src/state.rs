@@ -13,6 +13,8 @@ use knotless_core::queue::Queue;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::disk;
+use crate::secrets::LastSealed;
 use crate::util::{self, lock};
 
 const FORMAT: Format = Format { name: "knotless-run-state", version: 1 };
@@ -37,8 +39,7 @@ pub struct RepoState {
     pub pulls: BTreeMap<u64, Oid>,
     /// The last request that has been acted on.
     pub requests: Option<Oid>,
-    /// The highest sequence number accepted for each sealed secret.
-    pub secrets: BTreeMap<String, u64>,
+    pub secrets: BTreeMap<String, LastSealed>,
     /// The blob of the last `trust.yml` that could be used.
     pub trust: Option<Oid>,
     pub queues: BTreeMap<String, Queue>,
@@ -64,7 +65,17 @@ pub struct Store {
 
 impl Store {
     pub fn open(dir: &Path) -> Result<Self> {
-        let made = util::private_dir(dir).and_then(|()| File::create(dir.join("lock")));
+        let (path, lock) = (dir.join("state.json"), dir.join("lock"));
+        // The runner deletes from these folders as it sees fit.
+        let is_ours = path.exists() || lock.metadata().is_ok_and(|lock| lock.len() == 0);
+        let is_used = |name: &&str| util::entries(&dir.join(name)).next().is_some();
+        if let Some(name) = disk::FOLDERS.into_iter().find(is_used).filter(|_| !is_ours) {
+            bail!(
+                "{} is no runner's state folder, and has files of its own in {name}/\n  pass another --state-dir",
+                dir.display()
+            );
+        }
+        let made = util::private_dir(dir).and_then(|()| File::options().create(true).append(true).open(lock));
         let file = made.with_context(|| format!("cannot use the state folder {} (--state-dir)", dir.display()))?;
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => bail!(
@@ -73,7 +84,6 @@ impl Store {
             ),
             locked => locked.with_context(|| format!("cannot lock the state folder {}", dir.display()))?,
         }
-        let path = dir.join("state.json");
         let state = FORMAT.read(&path)?.unwrap_or_else(|| State { instance: util::nonce(), ..State::default() });
         let store = Self { path, state: Mutex::new(state), saved: Mutex::default(), _lock: file };
         if !store.path.exists() {

@@ -18,8 +18,13 @@ need_packages() { # COMMAND:PACKAGE...
 }
 
 need_rust() { # [COMPONENT]...
-  local component
-  command -v cargo >/dev/null || PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
+  local component home=$HOME
+  # Under sudo, HOME is root's, and the toolchain is the caller's.
+  if [[ -n ${SUDO_USER:-} && -z ${RUSTUP_HOME:-} && ! -d $HOME/.rustup/toolchains ]]; then
+    home=$(getent passwd "$SUDO_USER" | cut -d: -f6)
+    export RUSTUP_HOME=$home/.rustup
+  fi
+  command -v cargo >/dev/null || PATH=$PATH:${CARGO_HOME:-$home/.cargo}/bin
   command -v cargo >/dev/null || die "install Rust 1.95 or later first, with rustup; under sudo, pass your PATH on"
   for component; do
     cargo "${component#rust}" --version >/dev/null 2>&1 || rustup component add "$component"

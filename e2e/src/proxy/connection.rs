@@ -109,8 +109,8 @@ async fn pass_requests(
         shared.requests.lock().unwrap().push(format!("{method} {path}"));
 
         let Some(rest) = rest.strip_prefix(&shared.prefix) else { return Ok(Last::Refused("404 Not Found")) };
-        if shared.refused.lock().unwrap().as_ref().is_some_and(|part| path.contains(part)) {
-            return Ok(Last::Refused("503 Service Unavailable"));
+        if let Some((_, answer)) = shared.refused.lock().unwrap().as_ref().filter(|(part, _)| path.contains(part)) {
+            return Ok(Last::Refused(answer));
         }
         if is_websocket(&head) && shared.refuse_websockets.load(Ordering::SeqCst) {
             return Ok(Last::Refused("400 Bad Request"));

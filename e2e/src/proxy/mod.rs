@@ -52,7 +52,7 @@ struct Shared {
     faults: broadcast::Sender<Fault>,
     refuse_websockets: AtomicBool,
     hold_execs: AtomicBool,
-    refused: Mutex<Option<String>>,
+    refused: Mutex<Option<(String, &'static str)>>,
 }
 
 impl Proxy {
@@ -102,7 +102,12 @@ impl Proxy {
 
     /// Answers 503 to each new request whose path holds `part`; to all of them, for `/`.
     pub fn refuse(&self, part: &str) {
-        *self.shared.refused.lock().unwrap() = Some(part.to_owned());
+        *self.shared.refused.lock().unwrap() = Some((part.to_owned(), "503 Service Unavailable"));
+    }
+
+    /// Answers 401 to each new request, as a server may that is still starting.
+    pub fn refuse_tokens(&self) {
+        *self.shared.refused.lock().unwrap() = Some(("/".to_owned(), "401 Unauthorized"));
     }
 
     pub fn stop_refusing(&self) {

@@ -303,3 +303,20 @@ fn assert_passed_once(world: &World, commit: &str) {
     let statuses: Vec<_> = world.attempts(commit, "ci").into_iter().map(|check| check.status).collect();
     assert_eq!(statuses, ["success"]);
 }
+
+#[test]
+fn a_flag_that_the_runner_would_refuse_is_a_fault_before_anything_is_restarted() {
+    let world = World::on_shell();
+    let root = world.root().join("staged");
+    std::fs::create_dir(&root).unwrap();
+    let installer = |arguments: &[&str]| {
+        run(world.host.command(binary("knotless-install")).arg("--root").arg(&root).args(arguments), b"")
+    };
+    installer(&["install", "https://example.org/app.git", "--", "--jobs", "8"]).exits(0);
+    let env = root.join("etc/knotless/env");
+
+    std::fs::write(&env, std::fs::read_to_string(&env).unwrap().replace("--jobs", "--job")).unwrap();
+
+    installer(&["verify"]).exits(1).output().says(&["/etc/knotless/env", "'--job'"]);
+    installer(&["install"]).exits(1).output().says(&["'--job'"]);
+}

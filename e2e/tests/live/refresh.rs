@@ -197,6 +197,22 @@ fn the_admin_command_replaces_a_dead_admin_kubeconfig() {
 }
 
 #[test]
+fn the_admin_command_does_not_replace_a_kubeconfig_of_several_clusters() {
+    let world = World::on_kubernetes();
+    let (kept, mut own) = (world.root().join("config"), scoped(&world));
+    own.0["clusters"]
+        .as_array_mut()
+        .unwrap()
+        .push(json!({"name": "other", "cluster": {"server": "https://a.invalid"}}));
+    own.write(&kept);
+    let command = format!("cat '{}'", cluster().admin_kubeconfig.display());
+
+    refresh_as(&world, &kept, &["--force", "--admin-command", &command]).exits(0).stderr.says(&["other clusters"]);
+
+    assert!(std::fs::read_to_string(kept).unwrap() == own.text());
+}
+
+#[test]
 fn a_refused_admin_alerts_and_leaves_the_old_file_whole() {
     let world = World::on_kubernetes();
     let (old, admin) = (std::fs::read(world.kubeconfig()).unwrap(), world.root().join("admin.kubeconfig"));

@@ -110,3 +110,14 @@ fn a_rerun_signed_by_someone_who_is_no_maintainer_runs_nothing() {
 
     assert_eq!(world.attempts(&world.tip("main"), "ci").len(), 1);
 }
+
+#[test]
+fn the_rerun_command_that_a_runner_prints_names_its_records() {
+    let world = World::on_shell().with_workflow("ci", &format!("secrets: [TOKEN]\n{PASSES}"));
+    let records = world.another_repo("records");
+    crate::granting::grant(&world, serde_json::json!({ "TOKEN": "for the deploy" }));
+
+    let log = world.once(&["--records", &records.url]).stdout;
+
+    log.says(&[&format!("knotless-run rerun {} --records {} --ref main --workflow ci", world.url, records.url)]);
+}

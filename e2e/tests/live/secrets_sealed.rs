@@ -163,3 +163,17 @@ fn rewinding_the_records_does_not_bring_back_an_old_value() {
 
     assert_eq!(passed(&world, &second, "ci").step_lines(), [digest(&world, "rotated")]);
 }
+
+#[test]
+fn once_its_signer_has_left_a_secret_is_an_error_only_where_it_was_granted() {
+    let (world, _runner) = signed();
+    passed(&world, &world.push_workflow("ci", SHOWS_TOKEN), "ci");
+    let (old, new) = (world.user.path().join("maintainer.pub"), world.user.ssh_key("successor") + ".pub");
+    let key = |file: &std::path::Path| std::fs::read_to_string(file).unwrap().split(' ').nth(1).unwrap().to_owned();
+    let trust = std::fs::read_to_string(world.clone.join(ANYONE.0)).unwrap().replace(&key(&old), &key(new.as_ref()));
+
+    let granted = world.push("main", [(ANYONE.0, &*trust)]);
+
+    world.result(&granted, "ci").is("error", &["TOKEN", "no longer a maintainer"]);
+    passed(&world, &world.push("feature", []), "ci").says(&["TOKEN is not granted"]);
+}

@@ -123,3 +123,17 @@ fn a_refused_token_starts_no_loop_against_the_api() {
 
     assert!(proxy.requests().len() - before <= 10, "{:#?}", &proxy.requests()[before..]);
 }
+
+#[test]
+fn a_run_that_a_passing_refusal_of_the_token_ended_is_retried_after_a_restart() {
+    let world = World::on_kubernetes().with_workflow("ci", PASSES);
+    let (proxy, commit) = (world.behind_proxy(), world.tip("main"));
+    proxy.refuse_tokens();
+    world.once(&[]).exits(1);
+    world.result(&commit, "ci").is("error", &["token"]);
+    proxy.stop_refusing();
+
+    let _runner = world.start(&[]);
+
+    world.result_of_attempt(&commit, "ci", 2).passed();
+}

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::cause::{Cause, Kind, Verdict};
-use crate::check::{self, Check, CheckId, Status, Target};
+use crate::check::{self, Check, CheckId, Event, Status, Target};
 use crate::oid::{Oid, short_ref};
 use crate::plan::Rules;
 use crate::text::shell_word;
@@ -114,10 +114,22 @@ pub enum Readiness {
 /// What ending a run needs to know besides its verdict.
 pub struct Circumstances<'a> {
     pub now: u64,
-    /// The repository as people name it, for the `rerun` command.
-    pub repository: &'a str,
+    /// For [`rerun_command`].
+    pub address: &'a str,
     /// The fingerprint of the credentials that the run had.
     pub credentials: &'a str,
+}
+
+/// `address` is the shell words by which a command finds the repository and its records.
+pub fn rerun_command(address: &str, target: &Target, workflow: &str) -> String {
+    let subject = match target.pull {
+        Some(number) => format!("--pull {number}"),
+        None if target.git_ref.starts_with("refs/heads/") => {
+            format!("--ref {}", shell_word(short_ref(&target.git_ref)))
+        }
+        None => format!("--ref {}", shell_word(&target.git_ref)),
+    };
+    format!("knotless-run rerun {address} {subject} --workflow {}", shell_word(workflow))
 }
 
 impl Board {
@@ -194,17 +206,11 @@ impl Board {
         let Some(work) = self.get_mut(id).filter(|work| work.is_pending()) else { return };
         let kind = verdict.kind;
         if work.check.exposed && (verdict.status == Status::Error || kind == Kind::Interrupted) {
-            let subject = match id.target.pull {
-                Some(number) => format!("--pull {number}"),
-                None if id.target.git_ref.starts_with("refs/heads/") => {
-                    format!("--ref {}", shell_word(short_ref(&id.target.git_ref)))
-                }
-                None => format!("--ref {}", shell_word(&id.target.git_ref)),
+            let again = match id.target.event {
+                Event::Batch => "queue its pulls again".to_owned(),
+                _ => rerun_command(around.address, &id.target, &id.workflow),
             };
-            let (repository, workflow) = (shell_word(around.repository), shell_word(&id.workflow));
-            verdict.reason += &format!(
-                "; it may have deployed something, so it is not retried: knotless-run rerun {repository} {subject} --workflow {workflow}"
-            );
+            verdict.reason += &format!("; it may have deployed something, so it is not retried: {again}");
         }
         work.end(verdict);
         if work.check.exposed || work.cancel.is_some() {
@@ -218,10 +224,12 @@ impl Board {
         }
     }
 
-    /// Retries what dead credentials ended, now that there are others.
-    pub fn unpark(&mut self, credentials: &str, now: u64, is_current: impl Fn(&Target) -> bool) {
+    /// Retries what dead credentials ended, except those that `suspect` ended.
+    pub fn unpark(&mut self, suspect: Option<&str>, now: u64, is_current: impl Fn(&Target) -> bool) {
         let mut retries = Vec::new();
-        for work in self.iter_mut().filter(|work| matches!(&work.stage, Stage::Parked(dead) if dead != credentials)) {
+        for work in
+            self.iter_mut().filter(|work| matches!(&work.stage, Stage::Parked(dead) if Some(dead.as_str()) != suspect))
+        {
             work.stage = Stage::Ended;
             retries.extend(is_current(&work.id().target).then(|| work.next_attempt(now)));
         }

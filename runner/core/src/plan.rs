@@ -96,13 +96,14 @@ fn plan_one(file: &Parsed, event: Event, git_ref: &str, changed: Option<&[Vec<u8
         return None;
     }
     let trusted = matches!(event, Event::Push | Event::Asked);
+    let finishes = workflow.steps.iter().any(|step| step.finish && step.runs_on(trusted.then_some(git_ref)));
     let rules = Rules {
         after: workflow.after.clone(),
         superseded: workflow.superseded,
         runners: workflow.runners.clone(),
         group: name.clone(),
         preflight: workflow.queue_first,
-        may_deploy: trusted && !workflow.secrets.is_empty() || workflow.steps.iter().any(|step| step.finish),
+        may_deploy: trusted && !workflow.secrets.is_empty() || finishes,
     };
     Some(Planned { workflow: name, rules, ending: if touched { unrunnable(workflow) } else { Some(Cause::Skipped) } })
 }
@@ -177,6 +178,16 @@ mod tests {
     fn a_batch_skips_a_workflow_only_when_another_checks_it() {
         assert_eq!(endings(&planned(&[CODE], Event::Batch, "README")), [("code", None)]);
         assert!(endings(&planned(&[ALL, CODE], Event::Batch, "README")).contains(&("code", Some(Cause::Skipped))));
+    }
+
+    #[test]
+    fn a_finish_step_that_is_skipped_cannot_deploy() {
+        let text = "on: [push, pull]\nsteps: [{run: x, finish: true, on: {refs: main}}]";
+        let files = parse_all(&[("ci.yml".to_owned(), text.into())]);
+        let may_deploy = |event, git_ref| plan(&files, event, git_ref, None)[0].rules.may_deploy;
+        assert!(may_deploy(Event::Push, MAIN));
+        assert!(!may_deploy(Event::Push, "refs/heads/other"));
+        assert!(!may_deploy(Event::Pull, MAIN) && !may_deploy(Event::Batch, MAIN));
     }
 
     #[test]

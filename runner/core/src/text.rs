@@ -20,7 +20,8 @@ pub fn block(text: &str) -> String {
     text.replace("\r\n", "\n").chars().map(safe).collect()
 }
 
-fn is_hazard(c: char) -> bool {
+/// Whether a character can break a line, drive a terminal or reverse the text around it.
+pub(crate) fn is_hazard(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 

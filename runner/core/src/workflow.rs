@@ -90,6 +90,13 @@ pub struct Step {
     pub finish: bool,
 }
 
+impl Step {
+    /// `pushed` is the ref of a push or an asked run. A pull or a batch has none.
+    pub fn runs_on(&self, pushed: Option<&str>) -> bool {
+        self.refs.as_ref().is_none_or(|refs| pushed.is_some_and(|git_ref| refs.matches(git_ref)))
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Action {
     Run(String),

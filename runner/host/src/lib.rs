@@ -5,4 +5,5 @@ pub mod kubeconfig;
 pub mod logging;
 pub mod paths;
 pub mod permissions;
+pub mod url;
 pub mod version;

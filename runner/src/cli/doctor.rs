@@ -12,7 +12,7 @@ use knotless_core::{text, workflow};
 use knotless_host::permissions::NEEDED;
 use kube::Api;
 
-use super::terminal::{paint, say};
+use super::terminal::{paint, remark, say};
 use super::try_out::{Bench, Screen, Snapshot};
 use crate::disk::free_space;
 use crate::executor::kubernetes::{Cluster, Failure};
@@ -59,13 +59,8 @@ impl Doctor {
             findings.add(&format!("repository {remote}"), repository(remote, records.as_ref().unwrap_or(remote)).await);
         }
         findings.add("disk", flags.state.path().and_then(|dir| disk(&dir, flags.disk_floor)));
-        if flags.secrets.is_some() {
-            let inspected = SecretsFile::new(flags.secrets.clone()).inspect(&remotes);
-            findings.add(
-                "secrets",
-                inspected.map(|warnings| warnings.first().cloned().unwrap_or("the file can be used".to_owned())),
-            );
-        }
+        let inspected = SecretsFile::new(flags.secrets.clone()).inspect(&remotes);
+        findings.add("secrets", inspected.map(|warnings| warnings.first().cloned().unwrap_or("no faults".to_owned())));
         match Bench::open(&flags.sandbox).await {
             Err(error) => drop(findings.add(
                 if flags.sandbox.executor == crate::Executor::Kubernetes { "kubeconfig" } else { "executor" },
@@ -156,9 +151,10 @@ async fn permissions(cluster: &Cluster, findings: &mut Findings) -> bool {
         }
         let finding = match denied.is_empty() {
             true => Ok(permission.verbs.join(", ")),
-            false => {
-                Err(anyhow!("may not {}\n  run knotless-refresh --force, which puts the Role right", denied.join(", ")))
-            }
+            false => Err(anyhow!(
+                "may not {}\n  run knotless-refresh with --force, which puts the Role right",
+                denied.join(", ")
+            )),
         };
         all &= findings.add(&format!("permission on {}", permission.resource), finding);
     }
@@ -176,7 +172,7 @@ async fn smoke(bench: &Bench) -> Result<String> {
     let files = snapshot.workflows().await?;
     let workflow =
         files.first().and_then(|file| file.workflow.as_ref()).context("git's global ignore rules hide .knotless")?;
-    eprintln!("running a smoke Job, which may wait for a node until --start-timeout");
+    remark!("running a smoke Job, which may wait for a node until --start-timeout");
     let mut screen = Screen { printer: None, check: snapshot.check("doctor") };
     bench.run(&snapshot, workflow, &mut screen).await;
     let advice = "check --default-image and the pod's flags; docs/reference/failures.md says what to do for each cause";

@@ -9,7 +9,7 @@ use clap::Args;
 use knotless_core::trust::{self, Trust};
 use knotless_core::workflow::{self, Parsed, Severity};
 
-use super::terminal::say;
+use super::terminal::{remark, say};
 use crate::util;
 
 #[derive(Args)]
@@ -44,7 +44,7 @@ impl Lint {
         let warnings = problems.iter().filter(|problem| problem.severity == Severity::Warning).count();
         errors += problems.len() - warnings;
         let count = |number: usize, what: &str| format!("{number} {what}{}", if number == 1 { "" } else { "s" });
-        eprintln!("{}: {}, {}", count(parsed.len(), "workflow"), count(errors, "error"), count(warnings, "warning"));
+        remark!("{}: {}, {}", count(parsed.len(), "workflow"), count(errors, "error"), count(warnings, "warning"));
         Ok(errors == 0)
     }
 }

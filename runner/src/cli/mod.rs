@@ -5,6 +5,7 @@ mod checks;
 mod doctor;
 mod lint;
 mod pulls;
+mod report;
 mod rerun;
 mod secret;
 mod session;
@@ -21,7 +22,7 @@ use knotless_core::text;
 use knotless_host::logging;
 use knotless_host::version::VERSION;
 
-use self::terminal::say;
+use self::terminal::{remark, say};
 use crate::options::{Options, StateDir, WatchFlags};
 use crate::secrets::Keys;
 
@@ -94,11 +95,11 @@ pub fn main() -> ExitCode {
     // The work is mostly waiting, and each further thread costs a small host memory.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let passed = runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(dispatch(cli)));
-    match passed {
+    match passed.and_then(|passed| terminal::ensure_written().map(|()| passed)) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::from(1),
         Err(error) => {
-            eprintln!("error: {}", text::block(&format!("{error:#}")));
+            remark!("error: {}", text::block(&format!("{error:#}")));
             ExitCode::from(if error.is::<Refusal>() { 1 } else { 2 })
         }
     }

@@ -10,8 +10,8 @@ use knotless_core::request::{Action, Author, Outcome, Proposal};
 use knotless_core::text;
 use serde_json::json;
 
-use super::checks::Subject;
 use super::refuse;
+use super::report::Subject;
 use super::session::{Repository, Session};
 use super::signer::Signing;
 use super::terminal::say;

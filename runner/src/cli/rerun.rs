@@ -11,7 +11,7 @@ use knotless_core::text;
 use super::refuse;
 use super::session::{Repository, Session};
 use super::signer::Signing;
-use super::terminal::say;
+use super::terminal::{remark, say};
 use crate::util;
 
 #[derive(Args)]
@@ -52,7 +52,7 @@ impl Rerun {
         if let Some((runner, why)) =
             found.ignored.first().filter(|_| latest.is_none_or(|check| check.cause == Some(Kind::NoRunner)))
         {
-            eprintln!("warning: ignored the checks under the name {}: {why}", text::line(runner, 100));
+            remark!("warning: ignored the checks under the name {}: {why}", text::line(runner, 100));
         }
         let check =
             CheckId { target, workflow: self.workflow, attempt: latest.map_or(1, |check| check.id.next().attempt) };

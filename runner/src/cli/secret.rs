@@ -13,7 +13,7 @@ use secrecy::SecretSlice;
 use super::refuse;
 use super::session::Repository;
 use super::signer::Signing;
-use super::terminal::say;
+use super::terminal::{remark, say};
 use crate::secrets;
 
 #[derive(Subcommand)]
@@ -37,7 +37,6 @@ pub struct Named {
     #[command(flatten)]
     repository: Repository,
     /// The variable's name
-    #[arg(value_parser = variable)]
     name: String,
     #[command(flatten)]
     signing: Signing,
@@ -45,6 +44,10 @@ pub struct Named {
 
 impl Secret {
     pub async fn run(self) -> Result<()> {
+        // Not by clap, which would quote it: it may be `NAME=VALUE`.
+        if let Self::Set { secret, .. } | Self::Remove(secret) = &self {
+            check_variable_name(&secret.name).map_err(|why| anyhow!("NAME: {why}"))?;
+        }
         match self {
             Self::Set { secret: Named { repository, name, signing }, refs } => {
                 let refs = RefPatterns::new(&refs).map_err(|why| anyhow!("--ref: {why}"))?.patterns().to_vec();
@@ -64,9 +67,7 @@ impl Secret {
                 }
                 let listed = session.forge.authority().roster().into_iter().flat_map(|roster| roster.runners.keys());
                 for absent in listed.filter(|name| !runners.contains(name)) {
-                    eprintln!(
-                        "warning: the runner {absent} has not published its key; set the secret again once it has"
-                    );
+                    remark!("warning: the runner {absent} has not published its key; set the secret again once it has");
                 }
                 let sealed = secrets::seal(&name, &refs, &read_value()?, &recipients)?;
                 session.submit(signer.as_ref(), |ledger| Ok(record(ledger, &name, Some(&sealed)))).await?;
@@ -107,10 +108,6 @@ fn grants(sealed: &Sealed) -> String {
     if sealed.refs.is_empty() { "the default branch".to_owned() } else { text::line(&sealed.refs.join(","), 600) }
 }
 
-fn variable(name: &str) -> Result<String, String> {
-    check_variable_name(name).map(|()| name.to_owned())
-}
-
 fn read_value() -> Result<SecretSlice<u8>> {
     ensure!(!io::stdin().is_terminal(), "pipe the value in, or redirect a file: a terminal would show it");
     let mut value = Vec::new();
@@ -118,7 +115,7 @@ fn read_value() -> Result<SecretSlice<u8>> {
     secrets::check_value(&value).map_err(anyhow::Error::msg)?;
     ensure!(!value.is_empty(), "standard input is empty, so nothing was sealed");
     if value.iter().position(|&byte| byte == b'\n') == Some(value.len() - 1) {
-        eprintln!("warning: the value ends in a line break, which is kept; use printf %s to leave it out");
+        remark!("warning: the value ends in a line break, which is kept; use printf %s to leave it out");
     }
     Ok(value.into())
 }

@@ -15,6 +15,7 @@ use tempfile::TempDir;
 
 use super::refuse;
 use super::signer::Signer;
+use super::terminal::remark;
 use crate::forge::Forge;
 use crate::git::{Git, Pushed, Remote};
 use crate::util;
@@ -80,7 +81,7 @@ impl Session {
         if self.trust_blob.as_ref() != Some(&blob) {
             let trust = self.forge.read_trust(blob.as_ref()).await?;
             self.broken_trust = trust.as_ref().err().cloned();
-            self.broken_trust.iter().for_each(|why| eprintln!("warning: {}", text::line(why, 600)));
+            self.broken_trust.iter().for_each(|why| remark!("warning: {}", text::line(why, 600)));
             self.forge.set_trust(trust.unwrap_or(Trust::Absent));
             (self.trust_blob, self.ledger) = (Some(blob), Ledger::default());
         }

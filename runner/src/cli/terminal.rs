@@ -1,6 +1,7 @@
-//! Standard output, which may be a terminal, a pipe that closes early, or a file.
+//! The standard streams, which may be a terminal, a pipe that closes early, or a file.
 
 use std::io::{self, IsTerminal, Write};
+use std::sync::OnceLock;
 
 use anstyle::{AnsiColor, Style};
 use knotless_core::check::Status;
@@ -13,10 +14,28 @@ macro_rules! say {
 }
 pub(super) use say;
 
-/// Tells nobody of a reader that has left: the command still has its cleaning up to do.
+/// The same for standard error.
+macro_rules! remark {
+    ($($words:tt)*) => {{ let _ = std::io::Write::write_fmt(&mut std::io::stderr(), format_args!("{}\n", format_args!($($words)*))); }};
+}
+pub(super) use remark;
+
+static LOST: OnceLock<io::Error> = OnceLock::new();
+
+/// A failure waits for [`ensure_written`]: the command still has its cleaning up to do.
 pub fn write(bytes: &[u8]) {
     let mut out = io::stdout().lock();
-    let _ = out.write_all(bytes).and_then(|()| out.flush());
+    if let Err(error) = out.write_all(bytes).and_then(|()| out.flush()) {
+        LOST.get_or_init(|| error);
+    }
+}
+
+/// A reader that has left had all that it wanted.
+pub fn ensure_written() -> anyhow::Result<()> {
+    match LOST.get().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+        Some(error) => anyhow::bail!("cannot write to standard output: {error}"),
+        None => Ok(()),
+    }
 }
 
 fn has_colour() -> bool {

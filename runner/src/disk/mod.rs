@@ -17,6 +17,7 @@ pub use self::caches::{Base, Caches};
 pub use self::history::{History, Kept};
 use crate::util;
 
+pub const FOLDERS: [&str; 4] = ["work", "mirrors", "caches", "runs"];
 /// Free space is looked at again after this much of logs and archives.
 const STRIDE: u64 = 1 << 20;
 
@@ -35,7 +36,7 @@ impl Disk {
     /// The caller holds the folder's lock, so whatever is in `work/` was left by a runner that is gone.
     pub fn open(root: &Path, floor: u64, cache_max: u64, repositories: &[String]) -> io::Result<Arc<Self>> {
         util::remove_tree(&root.join("work"));
-        ["work", "mirrors", "caches", "runs"].iter().try_for_each(|name| util::private_dir(&root.join(name)))?;
+        FOLDERS.iter().try_for_each(|name| util::private_dir(&root.join(name)))?;
         let (caches, history) = (Caches::new(root.join("caches"), cache_max), History::new(root));
         let mut disk =
             Self { root: root.to_owned(), floor, caches, history, in_use: Vec::new(), admitted: AtomicU64::new(0) };

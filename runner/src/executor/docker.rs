@@ -55,7 +55,7 @@ impl Container {
         }
         let failed = |message: String| bootstrap::missing_tool(image, &message).unwrap_or(Cause::Sandbox(message));
         self.create().await.map_err(failed)?;
-        call(["cp", "-", &format!("{name}:/")], &folders()).await.map_err(failed)?;
+        in_time(call(["cp", "-", &format!("{name}:/")], &folders())).await.map_err(failed)?;
         docker(["start", name]).await.map_err(failed)?;
         info!("container {name} started for {}", self.request.check);
         self.reattach().await
@@ -120,7 +120,8 @@ impl Container {
                 Some(Cause::OutOfMemory { limit: size.memory.as_ref().map(|memory| memory.shown.clone()) })
             }
             ["exited" | "dead", _, code] => {
-                let logs = Command::new("docker").args(["logs", "--tail=5", name]).output().await.ok()?;
+                let logs = Command::new("docker").args(["logs", "--tail=5", name]).kill_on_drop(true).output();
+                let logs = timeout(CALL_WITHIN, logs).await.ok()?.ok()?;
                 let said = String::from_utf8_lossy(&logs.stderr);
                 let ended = || Cause::Sandbox(format!("the container ended with code {code} {}", said.trim()));
                 Some(bootstrap::missing_tool(image, &said).unwrap_or_else(ended))
@@ -160,7 +161,11 @@ fn folders() -> Vec<u8> {
 }
 
 async fn docker(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<String, String> {
-    timeout(CALL_WITHIN, call(args, &[])).await.map_err(|_| "the engine did not answer".to_owned())?
+    in_time(call(args, &[])).await
+}
+
+async fn in_time(call: impl Future<Output = Result<String, String>>) -> Result<String, String> {
+    timeout(CALL_WITHIN, call).await.map_err(|_| "the engine did not answer".to_owned())?
 }
 
 async fn call(args: impl IntoIterator<Item = impl AsRef<OsStr>>, input: &[u8]) -> Result<String, String> {

@@ -90,11 +90,3 @@ pub fn label(text: &str) -> Result<(String, String), String> {
         _ => Err("expected KEY=VALUE, of letters, digits and -_. (a key may have a prefix/)".to_owned()),
     }
 }
-
-pub fn namespace(text: &str) -> Result<String, String> {
-    let plain = text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-    match plain && (1..=63).contains(&text.len()) && text.trim_matches('-') == text {
-        true => Ok(text.to_owned()),
-        false => Err("a namespace is 1 to 63 lower-case letters, digits and inner dashes".to_owned()),
-    }
-}

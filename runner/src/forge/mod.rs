@@ -78,6 +78,11 @@ impl Forge {
         Self { borrows: true, ..self }
     }
 
+    /// The refs that only this runner writes: its checks and its logs.
+    pub fn refs_of(runner: &str) -> [String; 2] {
+        [CHECKS, LOGS].map(|prefix| format!("{prefix}{runner}"))
+    }
+
     /// Where the records are kept.
     pub fn records(&self) -> &Remote {
         self.elsewhere.as_ref().unwrap_or(&self.code)

@@ -16,7 +16,7 @@ use knotless_core::record::{self, Checks, Profile};
 use sha2::{Digest, Sha256};
 
 use super::checks::{PROFILE, path_of};
-use super::{CHECKS, Forge, LOGS, OWN_CHECKS, OWN_LOGS};
+use super::{Forge, OWN_CHECKS, OWN_LOGS};
 use crate::git::{Content, Draft, Pushed, Start};
 use crate::secrets::Keys;
 use crate::util;
@@ -62,15 +62,15 @@ impl Publisher {
     pub async fn resume(forge: &mut Forge, runner: &str) -> Result<Self> {
         let mut this =
             Self { runner: runner.to_owned(), logs: None, history: 0, written: HashMap::new(), profile: None };
-        let (local, remote) =
-            (forge.objects.resolve(OWN_CHECKS).await?, forge.record_refs.get(&this.names().0).cloned());
+        let [checks_ref, logs_ref] = Forge::refs_of(runner);
+        let (local, remote) = (forge.objects.resolve(OWN_CHECKS).await?, forge.record_refs.get(&checks_ref).cloned());
         let mut age = async |head: &Option<Oid>| match head {
             Some(head) => anyhow::Ok(Some(forge.profile_at(runner, head).await?.map(|profile| profile.alive_until))),
             None => Ok(None),
         };
         let checks = if local != remote && age(&remote).await? > age(&local).await? {
-            forge.fetch_record(&this.names().1).await?;
-            this.logs = forge.record_refs.get(&this.names().1).cloned();
+            forge.fetch_record(&logs_ref).await?;
+            this.logs = forge.record_refs.get(&logs_ref).cloned();
             remote
         } else {
             this.logs = forge.objects.resolve(OWN_LOGS).await?;
@@ -90,10 +90,6 @@ impl Publisher {
         }
         forge.found.clear();
         Ok(this)
-    }
-
-    fn names(&self) -> (String, String) {
-        (format!("{CHECKS}{}", self.runner), format!("{LOGS}{}", self.runner))
     }
 
     pub fn log_bytes(&self, id: &CheckId) -> u64 {
@@ -172,7 +168,7 @@ impl Publisher {
 
     /// The refs in which the remote differs from the mirror. Logs first: a check vouches for its log.
     fn unpushed(&self, forge: &Forge) -> Vec<(String, Oid)> {
-        let (checks, logs) = self.names();
+        let [checks, logs] = Forge::refs_of(&self.runner);
         let both = [(logs, self.logs.clone()), (checks, forge.own_checks.clone())];
         let made = both.into_iter().filter_map(|(name, oid)| Some((name, oid?)));
         made.filter(|(name, oid)| forge.record_refs.get(name) != Some(oid)).collect()

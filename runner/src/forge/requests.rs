@@ -1,6 +1,6 @@
 //! The requests ref: a chain of empty commits, each with one record as its message.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use knotless_core::check::CheckId;
 use knotless_core::ledger::{Effect, Ledger};
 use knotless_core::oid::Oid;
@@ -14,6 +14,7 @@ use crate::util;
 pub const REQUESTS: &str = "refs/knotless/requests";
 /// Keeps what has been read from git's pruning, and gives the operator something to restore a rewound ref from.
 const READ: &str = "refs/own/requests";
+const MAX_COMMIT: usize = 1 << 20;
 
 impl Forge {
     pub fn requests_head(&self) -> Option<&Oid> {
@@ -57,6 +58,7 @@ impl Forge {
 
     /// `record` is the text of a request that follows `parent`.
     pub async fn append(&mut self, parent: Option<&Oid>, record: &str) -> Result<Pushed> {
+        ensure!(record.len() + 1024 <= MAX_COMMIT, "the request would be over its limit of 1 MiB");
         let tree = self.git.call(["hash-object", "-w", "-t", "tree", "--stdin"]).oid().await?;
         let commit = self.git.commit(&tree, parent.as_slice(), record, &git::identity(), util::now_ms() / 1000).await?;
         let pushed = self.git.swap(self.records(), REQUESTS, parent, &commit).await?;
@@ -83,7 +85,7 @@ impl Forge {
 
     async fn message(&mut self, commit: &Oid) -> Result<Vec<u8>> {
         let mut bytes =
-            self.objects.read(commit.as_str(), 1 << 20).await?.map(|object| object.bytes).unwrap_or_default();
+            self.objects.read(commit.as_str(), MAX_COMMIT).await?.map(|object| object.bytes).unwrap_or_default();
         let start = bytes.windows(2).position(|pair| pair == b"\n\n").map_or(bytes.len(), |end| end + 2);
         Ok(bytes.split_off(start))
     }

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use knotless_host::url::credentials;
 
 use crate::util;
 
@@ -19,7 +20,7 @@ pub struct Remote {
 impl Remote {
     pub fn new(given: &str) -> Result<Self> {
         if given.is_empty() || given.starts_with('-') || given.contains(char::is_control) {
-            bail!("{given:?} is not a repository's path or URL");
+            bail!("{:?} is not a repository's path or URL", given.replacen(credentials(given), "", 1));
         }
         // As git tells them apart: a colon before any slash makes a URL.
         let is_path = given.find(':').is_none_or(|colon| given[..colon].contains('/'));
@@ -50,7 +51,13 @@ impl Remote {
     /// `owner/name`.
     pub fn slug(&self) -> String {
         let path = self.shown.trim_end_matches(".git").trim_end_matches('/');
-        let mut parts: Vec<_> = path.rsplit(['/', ':']).filter(|part| !part.is_empty()).take(2).collect();
+        // A host stands in for a missing owner, without its user and its port.
+        let (host, path) = match path.split_once("://") {
+            Some((_, rest)) => rest.split_once('/').unwrap_or((rest, "")),
+            None => path.split_once(':').unwrap_or(("", path)),
+        };
+        let host = host.rsplit('@').next().and_then(|host| host.split(':').next()).unwrap_or_default();
+        let mut parts: Vec<_> = path.rsplit('/').chain([host]).filter(|part| !part.is_empty()).take(2).collect();
         parts.reverse();
         parts.join("/")
     }
@@ -84,14 +91,6 @@ impl fmt::Display for Remote {
     }
 }
 
-/// The `user:password@` of a URL. Over HTTP a user alone is often a token; over ssh it is not.
-fn credentials(url: &str) -> &str {
-    let Some((scheme, rest)) = url.split_once("://") else { return "" };
-    let authority = rest.split('/').next().unwrap_or_default();
-    let user = authority.rfind('@').map_or("", |at| &authority[..=at]);
-    if user.contains(':') || scheme.contains("http") { user } else { "" }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -116,6 +115,19 @@ mod tests {
         {
             assert_eq!(remote(url).slug(), "ada/app", "{url}");
         }
+    }
+
+    #[test]
+    fn without_an_owner_the_host_stands_in() {
+        for url in ["ssh://git@example.org:2222/app.git", "git@example.org:app", "https://example.org/app"] {
+            assert_eq!(remote(url).slug(), "example.org/app", "{url}");
+        }
+    }
+
+    #[test]
+    fn a_refused_address_is_quoted_without_its_password() {
+        let error = Remote::new("https://ada:hunter2@example.org/a.git\r").err().unwrap().to_string();
+        assert_eq!(error, r#""https://example.org/a.git\r" is not a repository's path or URL"#);
     }
 
     #[test]

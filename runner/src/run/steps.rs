@@ -96,8 +96,7 @@ impl<'a> Run<'a> {
     }
 
     fn skips(&self, step: &Step) -> bool {
-        let pushed = self.order.check.target.trusted_ref();
-        step.refs.as_ref().is_some_and(|refs| !pushed.is_some_and(|git_ref| refs.matches(git_ref.as_str())))
+        !step.runs_on(self.order.check.target.trusted_ref().map(|git_ref| git_ref.as_str()))
     }
 
     /// Such a step may deploy something, so it is sent only in its turn, and once that is on record.

@@ -11,6 +11,7 @@ use knotless_core::check::TrustedRef;
 use knotless_core::ledger::SecretRecord;
 use knotless_core::workflow::RefPatterns;
 use secrecy::SecretSlice;
+use serde::{Deserialize, Serialize};
 
 pub use self::file::SecretsFile;
 pub use self::keys::Keys;
@@ -29,8 +30,21 @@ pub struct Sources<'a> {
     pub file: &'a SecretsFile,
     pub keys: &'a Keys,
     pub sealed: &'a BTreeMap<String, SecretRecord>,
-    /// The highest sequence number that was ever accepted for each sealed name.
-    pub seen: &'a BTreeMap<String, u64>,
+    pub seen: &'a BTreeMap<String, LastSealed>,
+}
+
+/// The latest record that was ever accepted for a sealed name.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct LastSealed {
+    pub sequence: u64,
+    /// `None` for a removal.
+    refs: Option<Vec<String>>,
+}
+
+impl From<&SecretRecord> for LastSealed {
+    fn from(record: &SecretRecord) -> Self {
+        Self { sequence: record.sequence, refs: record.sealed.as_ref().map(|sealed| sealed.refs.clone()) }
+    }
 }
 
 impl Sources<'_> {
@@ -51,12 +65,15 @@ impl Sources<'_> {
 
     fn unseal(&self, name: &str, git_ref: TrustedRef) -> Result<Option<SecretSlice<u8>>, String> {
         let record = self.sealed.get(name);
-        // Going on would bring back an older value or a removed one, or run a deploy without its key.
-        if self.seen.get(name) > record.map(|record| &record.sequence) {
-            return Err("its latest record is gone, or its signer is no longer a maintainer; set it again".to_owned());
-        }
         let sealed =
             record.and_then(|record| record.sealed.as_ref()).filter(|sealed| self.covers(&sealed.refs, git_ref));
+        // Going on would bring back an older value or a removed one, or run a deploy without its key.
+        if let Some(lost) =
+            self.seen.get(name).filter(|seen| Some(seen.sequence) > record.map(|record| record.sequence))
+            && (sealed.is_some() || lost.refs.as_ref().is_some_and(|refs| self.covers(refs, git_ref)))
+        {
+            return Err("its latest record is gone, or its signer is no longer a maintainer; set it again".to_owned());
+        }
         sealed.map(|sealed| seal::open(name, sealed, &self.keys.identity(self.repository))).transpose()
     }
 

@@ -60,7 +60,7 @@ impl Attempt {
 impl Runner {
     /// Ends a check. The repository's task stores and publishes it.
     pub(super) fn finish(&self, watched: &Watched, id: &CheckId, verdict: Verdict, credentials: &str) {
-        let around = Circumstances { now: util::now_ms(), repository: &watched.name, credentials };
+        let around = Circumstances { now: util::now_ms(), address: &watched.address, credentials };
         self.store.repo(&watched.name, |state| state.board.finish(id, verdict, &around));
         watched.wake.notify_one();
     }

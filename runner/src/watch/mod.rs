@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use knotless_core::queue::Entry;
+use knotless_core::text::shell_word;
 use knotless_core::trust;
 use knotless_host::version::VERSION;
 use sd_notify::NotifyState;
@@ -78,6 +79,8 @@ pub struct Watched {
     pub remote: Remote,
     /// Its key in the state, and its name in logs.
     pub name: String,
+    /// For the commands that it prints.
+    address: String,
     /// Asks for a sweep.
     pub poke: Notify,
     /// Says that a run has ended.
@@ -100,7 +103,7 @@ async fn serve(flags: WatchFlags) -> anyhow::Result<Summary> {
     info!("knotless-run {VERSION} is starting");
     let signals = shutdown::Signals::listen()?;
     let records = flags.records.as_deref().map(Remote::new).transpose().context("--records")?;
-    let runner = Arc::new(Runner::start(flags).await?);
+    let runner = Arc::new(Runner::start(flags, records.as_ref()).await?);
     // Both end when this set is dropped.
     let mut services = JoinSet::new();
     if let Some(page) = crate::web::bind(&runner).await? {
@@ -132,7 +135,7 @@ async fn serve(flags: WatchFlags) -> anyhow::Result<Summary> {
 }
 
 impl Runner {
-    async fn start(flags: WatchFlags) -> anyhow::Result<Self> {
+    async fn start(flags: WatchFlags, records: Option<&Remote>) -> anyhow::Result<Self> {
         if flags.pulls && flags.sandbox.executor == Executor::Shell && !flags.unsafe_shell_pulls {
             bail!(
                 "--pulls with --executor shell would run any pusher's code as this user, who holds the runner's keys\n  \
@@ -155,8 +158,18 @@ impl Runner {
         let names: Vec<_> = remotes.iter().map(Remote::to_string).collect();
         let disk = Disk::open(&dir, flags.disk_floor, flags.cache_max, &names);
         let disk = disk.with_context(|| format!("cannot use the state folder {}", dir.display()))?;
-        let watched = |(remote, name)| {
-            Arc::new(Watched { remote, name, poke: Notify::new(), wake: Notify::new(), outlook: Mutex::default() })
+        let records =
+            records.map(|remote| format!(" --records {}", shell_word(&remote.to_string()))).unwrap_or_default();
+        let watched = |(remote, name): (Remote, String)| {
+            let address = format!("{}{records}", shell_word(&name));
+            Arc::new(Watched {
+                remote,
+                name,
+                address,
+                poke: Notify::new(),
+                wake: Notify::new(),
+                outlook: Mutex::default(),
+            })
         };
         Ok(Self {
             repositories: remotes.into_iter().zip(names).map(watched).collect(),

@@ -153,7 +153,13 @@ impl Repo {
                     }
                     continue;
                 }
-                Stage::Elsewhere(_) => continue,
+                // Until its runner has published it, a reader would take our results for all that there are.
+                Stage::Elsewhere(_) => {
+                    let found = self.forge.checks(&id.target.commit).await?;
+                    if found.verified.iter().any(|check| check.id == *id) {
+                        continue;
+                    }
+                }
                 _ if changed => due |= !work.is_pending() || since >= SOONEST || !self.is_working(),
                 _ if grew() => due |= since >= (age / 10).clamp(SOONEST, LATEST),
                 _ => continue,

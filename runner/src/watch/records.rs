@@ -139,8 +139,9 @@ impl Repo {
         self.state(|state| {
             state.requests = cursor;
             for (name, record) in secrets {
-                let seen = state.secrets.entry(name.clone()).or_default();
-                *seen = record.sequence.max(*seen);
+                if state.secrets.get(name).is_none_or(|seen| seen.sequence < record.sequence) {
+                    state.secrets.insert(name.clone(), record.into());
+                }
             }
         });
         Ok(())

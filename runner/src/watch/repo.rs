@@ -46,6 +46,7 @@ pub struct Repo {
     /// A slot that came free while we waited for one.
     pub(super) slot: Option<OwnedSemaphorePermit>,
     pub(super) wants_slot: bool,
+    pub(super) token_has_worked: bool,
     /// The last successful look, and whether that was in this very tick.
     pub(super) looked: Option<Instant>,
     pub(super) fresh: bool,
@@ -86,6 +87,7 @@ impl Repo {
             signals: HashMap::new(),
             slot: None,
             wants_slot: false,
+            token_has_worked: false,
             looked: None,
             fresh: false,
             look_again: false,

@@ -10,6 +10,7 @@ use knotless_core::check::{Check, Event, Phase, Span, Target};
 use knotless_core::claims::Holder;
 use knotless_core::oid::short_ref;
 use knotless_core::plan;
+use knotless_core::record::Profile;
 use knotless_core::workflow::Workflow;
 use tokio::sync::{OwnedSemaphorePermit, watch};
 
@@ -33,9 +34,11 @@ impl Repo {
         let (mut claims, mut room) =
             (BTreeSet::new(), self.runner.slots.available_permits() + usize::from(self.slot.is_some()));
         let is_full = room == 0;
+        let awaits_others = waiting.iter().any(|work| !work.rules.allow(&self.runner.name));
+        let profiles = if awaits_others { self.forge.profiles().await? } else { Vec::new() };
         for work in waiting {
             let found = self.published(&work.id().target.commit).await?;
-            let reason = match self.readiness(&work, &found.verified) {
+            let reason = match self.readiness(&work, &found.verified, &profiles) {
                 Readiness::End(cause) => {
                     self.runner.finish(&self.watched, work.id(), cause.into(), &self.runner.shop.backend.credentials());
                     // A queue may have been waiting for just this.
@@ -72,18 +75,22 @@ impl Repo {
         Ok(())
     }
 
-    fn unpark(&self) {
+    fn unpark(&mut self) {
         let backend = &self.runner.shop.backend;
         if backend.cluster().is_some_and(|cluster| cluster.access.is_rejected()) {
             return;
         }
+        // An earlier life of this runner may have been turned down with the very token that works now.
+        let works = backend.cluster().is_some_and(|cluster| cluster.access.works());
+        let is_news = works && !std::mem::replace(&mut self.token_has_worked, true);
+        let credentials = (!is_news).then(|| backend.credentials());
         // A parked batch or pull that is no longer current has been cancelled by now.
         let is_current =
             |target: &Target| target.event == Event::Batch || self.forge.tip(&target.git_ref) == Some(&target.commit);
-        self.state(|state| state.board.unpark(&backend.credentials(), util::now_ms(), is_current));
+        self.state(|state| state.board.unpark(credentials.as_deref(), util::now_ms(), is_current));
     }
 
-    fn readiness(&self, work: &Work, published: &[Check]) -> Readiness {
+    fn readiness(&self, work: &Work, published: &[Check], profiles: &[Profile]) -> Readiness {
         let readiness = self.state(|state| state.board.readiness(work, published));
         let Some(names) = work.rules.runners.as_ref().filter(|_| !work.rules.allow(&self.runner.name)) else {
             return readiness;
@@ -92,14 +99,23 @@ impl Repo {
         if let Some(roster) = self.forge.authority().roster() {
             known = roster.runners.keys().cloned().collect();
         }
-        let limit = self.runner.flags.sandbox.start_timeout;
-        let noticed = published.iter().any(|check| check.id == *work.id() && names.contains(&check.runner));
         if !names.iter().any(|name| known.contains(name)) {
-            Readiness::End(Cause::NoRunner(names.clone()))
-        } else if !noticed && Duration::from_millis(util::now_ms().saturating_sub(work.check.created)) > limit {
-            Readiness::End(Cause::NotTaken(names.clone(), limit))
-        } else {
-            Readiness::Wait(format!("waiting for one of the runners {}", names.join(", ")))
+            return Readiness::End(Cause::NoRunner(names.clone()));
+        }
+        let (now, limit) = (util::now_ms(), self.runner.flags.sandbox.start_timeout);
+        let overdue = Duration::from_millis(now.saturating_sub(work.check.created)) > limit;
+        let noticed_by: Vec<_> = names
+            .iter()
+            .filter(|name| published.iter().any(|check| check.id == *work.id() && check.runner == **name))
+            .collect();
+        let is_alive =
+            |name: &&String| profiles.iter().any(|profile| profile.runner == **name && profile.alive_until >= now);
+        match noticed_by.first() {
+            None if overdue => Readiness::End(Cause::NotTaken(names.clone(), limit)),
+            Some(&name) if overdue && !noticed_by.iter().any(is_alive) => {
+                Readiness::End(Cause::RunnerLost(name.clone()))
+            }
+            _ => Readiness::Wait(format!("waiting for one of the runners {}", names.join(", "))),
         }
     }
 

@@ -42,8 +42,7 @@ fn counts(out: &mut Exposition, runner: &Runner) {
     let metrics = lock(&runner.metrics).clone();
     out.family("runs_total", "counter", "Checks that have ended, by outcome and cause.");
     for ((status, kind), count) in &metrics.runs {
-        let cause = serde_json::json!(kind);
-        out.sample("", &[("outcome", &status.to_string()), ("cause", cause.as_str().unwrap_or_default())], count);
+        out.sample("", &[("outcome", &status.to_string()), ("cause", &kind.to_string())], count);
     }
     out.histogram("waiting_seconds", "Time from a check's creation to its slot.", &metrics.waiting);
     out.histogram("start_up_seconds", "Time from a run's slot to its agent's answer.", &metrics.start_up);

@@ -88,3 +88,26 @@ fn try_hands_artifacts_to_the_workflow_that_comes_after() {
     desk.write("app/.knotless/workflows/a.yml", &format!("on: {{push: }}\nafter: z\nsteps:\n- run: |\n    {script}\n"));
     says(&desk.run("try app --executor shell --workflow a", 0), "\nmade\n");
 }
+
+#[test]
+fn a_value_given_with_a_secrets_name_is_not_repeated() {
+    let output = Desk::with_repository(PASSES).run("secret set app TOKEN=hunter2", 2);
+    assert!(output.contains("NAME") && !output.contains("hunter2"), "{output}");
+}
+
+#[test]
+fn output_that_cannot_be_written_is_an_error() {
+    let line = format!("'{}' key --state-dir state >/dev/full", env!("CARGO_BIN_EXE_knotless-run"));
+    let output = Desk::new().command("sh").args(["-c", &line]).assert().code(2).get_output().clone();
+    says(&String::from_utf8(output.stderr).unwrap(), "cannot write to standard output");
+}
+
+#[test]
+fn a_reader_that_has_left_changes_no_exit_status() {
+    let (desk, (reader, writer)) = (Desk::with_repository(PASSES), std::io::pipe().unwrap());
+    drop(reader);
+    let mut checks = std::process::Command::new(env!("CARGO_BIN_EXE_knotless-run"));
+    checks.args(["checks", "--json"]).arg(desk.path("app")).env("HOME", desk.path(""));
+
+    assert_eq!(checks.stdout(writer.try_clone().unwrap()).stderr(writer).status().unwrap().code(), Some(1));
+}

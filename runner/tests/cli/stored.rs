@@ -62,3 +62,15 @@ fn a_state_of_version_1_is_carried_on_from() {
     let attempts = desk.run("checks app --all", 1);
     says(&attempts, "the runner was killed during the run\nsuccess");
 }
+
+#[test]
+fn somebodys_own_folder_is_not_taken_for_a_state_folder() {
+    let desk = Desk::with_repository(PASSES);
+    desk.write("state/work/thesis.txt", "the only copy");
+
+    for _ in 0..2 {
+        says(&desk.once("app", 2), "files of its own in work/");
+    }
+
+    assert_eq!(fs::read_to_string(desk.path("state/work/thesis.txt")).unwrap(), "the only copy");
+}

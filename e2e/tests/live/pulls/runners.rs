@@ -2,9 +2,9 @@
 
 use std::process::Command;
 
-use e2e::{GATE, PASSES, Process, World, one_step, run, wait_until};
+use e2e::{GATE, Kubeconfig, PASSES, Process, World, lab, one_step, run, wait_until};
 
-use super::{Hold, PULLS, Pulls, assert_jobs_made, in_batches, landed, on_pull};
+use super::{Hold, PULLS, Pulls, assert_jobs_made, in_batches, landed, on_pull, write_program};
 
 const THREE: [&str; 3] = ["ci-1", "ci-2", "ci-3"];
 const TWO: &[&str] = &["ci-1", "ci-2"];
@@ -207,4 +207,58 @@ fn a_runner_that_was_frozen_past_its_claims_lands_nothing_twice() {
     world.wait_for_merge(&world.queue_new("next"));
     first.stop().lacks("landed #1");
     assert_eq!(landed(&world, &base), ["Add change", "Add next"]);
+}
+
+#[test]
+fn one_runners_pass_is_never_shown_without_what_another_has_claimed() {
+    let world = World::on_shell().with_trust(TWO);
+    let (fast, slow) = (Hold::new(&world), world.root().join("slow"));
+    let unpublished = format!("grep -q checks/ci-2 && test -e {} && exit 1; exit 0", slow.display());
+    let mut second = start(&world, "ci-2", &[]);
+    std::fs::write(&slow, "").unwrap();
+    write_program(format!("{}/hooks/pre-receive", world.url).as_ref(), &unpublished);
+    world.write(".knotless/workflows/slow.yml", &format!("runners: [ci-2]\n{}", one_step("exit 1")));
+    let commit = world.push_workflow("fast", &format!("runners: [ci-1]\n{}", one_step(&fast.script())));
+    second.wait_for_log(&["slow", "code 1"]);
+    let _first = start(&world, "ci-1", &[]);
+    fast.wait_for(1);
+
+    fast.release();
+
+    world.result(&commit, "fast").passed();
+    world.checks_command(&[]).exits(1).stdout.says(&["slow", "claimed by the runner ci-2"]);
+    std::fs::remove_file(slow).unwrap();
+    world.result(&commit, "slow").is("failure", &["code 1"]);
+}
+
+#[test]
+fn a_check_ends_when_the_only_runner_that_may_take_it_dies_before_it_has() {
+    let world = World::on_shell().with_trust(TWO);
+    let hold = Hold::new(&world);
+    world.write(".knotless/workflows/busy.yml", &format!("runners: [ci-2]\n{}", one_step(&hold.script())));
+    let commit = world.push_workflow("ci", &format!("runners: [ci-2]\n{PASSES}"));
+    let mut second = start(&world, "ci-2", &["--jobs", "1", "--agent-timeout", "15s"]);
+    world.wait_for_status(&commit, "ci", "queued", &["free slot"]);
+    second.signal(e2e::Signal::KILL);
+
+    let mut first = start(&world, "ci-1", &["--start-timeout", "2s"]);
+
+    first.wait_for_log(&["ci for main", "ci-2 has gone silent"]);
+    world.result_of_attempt(&commit, "ci", 2).is("error", &["none of", "ci-2"]);
+}
+
+#[test]
+fn a_batch_that_a_departed_runners_dead_token_ended_is_tried_again() {
+    let Some(lab) = lab() else { return };
+    let world = World::on_kubernetes().with_trust(TWO).with_workflow("ci", &on_pull("true"));
+    let dead = world.root().join("dead.kubeconfig");
+    lab.with_token_life(&Kubeconfig::read(&world.kubeconfig()), -90_000, -3600).write(&dead);
+    let pull = world.queue_new("change");
+    let first = start(&world, "ci-1", &["--kubeconfig", dead.to_str().unwrap()]);
+    world.wait_for_check(&["--queue", "main"], "names the token", |check| check.reason.has(&["token"]));
+    first.stop();
+
+    let _second = start(&world, "ci-2", IMPATIENT);
+
+    assert_eq!(world.wait_for_merge(&pull), world.tip("main"));
 }

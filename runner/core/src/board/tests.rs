@@ -1,7 +1,7 @@
 use super::*;
 use crate::oid::numbered;
 
-const AROUND: Circumstances = Circumstances { now: 0, repository: "/srv/app.git", credentials: "old" };
+const AROUND: Circumstances = Circumstances { now: 0, address: "/srv/app.git", credentials: "old" };
 
 fn id(workflow: &str, commit: u64) -> CheckId {
     CheckId { target: Target::push("refs/heads/main", &numbered(commit)), workflow: workflow.into(), attempt: 1 }
@@ -86,13 +86,22 @@ fn what_may_have_deployed_is_not_retried_and_names_the_command() {
 }
 
 #[test]
+fn a_batch_that_may_have_deployed_does_not_name_a_rerun_of_its_base() {
+    let mut board = started(Rules::default());
+    board.0[0].check.id.target = Target::batch("refs/heads/main", &numbered(1));
+    board.0[0].check.exposed = true;
+    board.finish(&board.0[0].id().clone(), Cause::RunnerKilled.into(), &AROUND);
+    assert!(board.0[0].check.reason.ends_with("not retried: queue its pulls again"));
+}
+
+#[test]
 fn a_dead_tokens_runs_are_retried_under_the_next_if_still_current() {
     let mut board = Board(vec![work("ci", 1, in_order()), work("ci", 2, in_order())]);
     board.finish(&id("ci", 1), Cause::Token.into(), &AROUND);
     board.finish(&id("ci", 2), Cause::Token.into(), &AROUND);
-    board.unpark("old", 0, |_| true);
+    board.unpark(Some("old"), 0, |_| true);
     assert_eq!(board.0.len(), 2);
-    board.unpark("new", 0, |target| target.commit == numbered(2));
+    board.unpark(Some("new"), 0, |target| target.commit == numbered(2));
     assert_eq!(board.iter().skip(2).map(Work::id).collect::<Vec<_>>(), [&id("ci", 2).next()]);
 }
 

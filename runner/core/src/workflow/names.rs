@@ -1,6 +1,6 @@
 //! The rules for the names and paths that a workflow holds.
 
-use super::problem::is_control;
+use crate::text::is_hazard;
 use crate::yaml::quoted;
 
 /// The variables that the runner sets, which neither `env` nor a secret may.
@@ -44,7 +44,7 @@ pub(super) fn word(text: &str) -> Result<String, String> {
 }
 
 pub(super) fn workflow_name(name: &str) -> Result<String, String> {
-    if name.is_empty() || name.contains(is_control) {
+    if name.is_empty() || name.contains(is_hazard) {
         return Err(format!("{} cannot name a workflow: it is empty or holds a control character", quoted(name)));
     }
     check_length(name, MAX_NAME_BYTES).map(|()| name.to_owned())
@@ -54,7 +54,7 @@ pub(super) fn artifact_path(path: &str) -> Result<String, String> {
     if path.trim().is_empty() {
         return Err("a path is empty".to_owned());
     }
-    if path.contains(is_control) {
+    if path.contains(is_hazard) {
         return Err(format!("{} holds a line break or a control character; write several as [a, b]", quoted(path)));
     }
     check_length(path, MAX_PATH_BYTES)?;

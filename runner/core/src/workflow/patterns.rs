@@ -4,7 +4,7 @@ use std::fmt;
 
 use globset::{Candidate, Glob, GlobBuilder, GlobSet};
 
-use super::problem::is_control;
+use crate::text::is_hazard;
 use crate::yaml::quoted;
 
 pub const MAX_PATTERN_BYTES: usize = 512;
@@ -93,7 +93,7 @@ impl fmt::Debug for Patterns {
 fn full_ref_pattern(pattern: &str) -> Result<String, String> {
     let full = if pattern.starts_with("refs/") { pattern.to_owned() } else { format!("refs/heads/{pattern}") };
     check_form(pattern, &full)?;
-    if let Some(c) = pattern.chars().find(|&c| c.is_whitespace() || is_control(c) || "~^:\\".contains(c)) {
+    if let Some(c) = pattern.chars().find(|&c| c.is_whitespace() || is_hazard(c) || "~^:\\".contains(c)) {
         let hint = if c == ' ' { "; write several as [a, b]" } else { "" };
         return Err(format!("{} can match nothing, since no ref holds {c:?}{hint}", quoted(pattern)));
     }

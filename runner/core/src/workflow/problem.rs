@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::text::is_hazard;
+
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Problem {
     pub file: String,
@@ -32,11 +34,6 @@ impl fmt::Display for Severity {
     }
 }
 
-/// Whether a character can break a line, drive a terminal or reverse the text around it.
-pub(super) fn is_control(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
 fn escaped(text: &str) -> String {
-    text.chars().map(|c| if is_control(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+    text.chars().map(|c| if is_hazard(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }

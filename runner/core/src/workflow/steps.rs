@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::problem::is_control;
 use super::reader::{Fields, Reader, flatten};
 use super::{Action, DEFAULT_TIMEOUT, MAX_STEPS, RefPatterns, Step, check_variable_name, keys, names, triggers};
+use crate::text::is_hazard;
 use crate::units::parse_duration;
 use crate::yaml::{Entry, Node, Value, quoted};
 
@@ -103,7 +103,7 @@ fn flag(text: &str) -> Result<bool, String> {
 
 /// The words of `text`, cut short after `limit` characters; `None` if it has none.
 fn one_line(text: &str, limit: usize) -> Option<String> {
-    let words: Vec<_> = text.split(|c| c == ' ' || is_control(c)).filter(|word| !word.is_empty()).collect();
+    let words: Vec<_> = text.split(|c| c == ' ' || is_hazard(c)).filter(|word| !word.is_empty()).collect();
     let line = words.join(" ");
     match line.char_indices().nth(limit) {
         Some((end, _)) => Some(format!("{}...", &line[..end])),

@@ -50,6 +50,15 @@ pub async fn parse(text: &str, name: &str, context: Option<&str>) -> Result<Load
     choose(parsed.map_err(|error| unreadable(Path::new(name), error))?, vec![name.into()], context).await
 }
 
+/// For a `--namespace` flag.
+pub fn namespace(text: &str) -> Result<String, String> {
+    let plain = text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+    match plain && (1..=63).contains(&text.len()) && text.trim_matches('-') == text {
+        true => Ok(text.to_owned()),
+        false => Err("a namespace is 1 to 63 lower-case letters, digits and inner dashes".to_owned()),
+    }
+}
+
 async fn choose(merged: Kubeconfig, read: Vec<PathBuf>, context: Option<&str>) -> Result<Loaded, LoadError> {
     let known = || merged.contexts.iter().map(|named| named.name.clone()).collect();
     let wanted = context.or(merged.current_context.as_deref()).filter(|name| !name.is_empty());

@@ -1,6 +1,7 @@
 //! The kubeconfig, reloaded while the runner runs, and what the cluster thinks of its token.
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -28,6 +29,7 @@ pub struct Access {
     current: watch::Sender<Credentials>,
     /// When the cluster last turned the present credentials down.
     rejected: Mutex<Option<Instant>>,
+    ever_accepted: AtomicBool,
     broken: tokio::sync::Mutex<Complaint>,
 }
 
@@ -62,10 +64,8 @@ impl Access {
         })?;
         let namespace = loaded.namespace.clone();
         let current = watch::Sender::new(Credentials::new(loaded).map_err(|error| error.context("--kubeconfig"))?);
-        Ok((
-            Arc::new(Self { files, context, current, rejected: Mutex::default(), broken: Default::default() }),
-            namespace,
-        ))
+        let (rejected, ever_accepted, broken) = Default::default();
+        Ok((Arc::new(Self { files, context, current, rejected, ever_accepted, broken }), namespace))
     }
 
     pub fn subscribe(&self) -> watch::Receiver<Credentials> {
@@ -88,6 +88,10 @@ impl Access {
     pub fn is_rejected(&self) -> bool {
         let expired = self.life().is_some_and(|(left, _)| left.is_zero());
         lock(&self.rejected).is_some_and(|when| expired || when.elapsed() < SECOND_CHANCE)
+    }
+
+    pub fn works(&self) -> bool {
+        self.ever_accepted.load(Ordering::Relaxed) && !self.was_rejected()
     }
 
     pub(super) fn was_rejected(&self) -> bool {
@@ -122,6 +126,7 @@ impl Access {
     }
 
     fn accept(&self, used: &Credentials) {
+        self.ever_accepted.store(true, Ordering::Relaxed);
         let is_current = self.current.borrow().fingerprint == used.fingerprint;
         if is_current && lock(&self.rejected).take_if(|when| when.elapsed() >= SECOND_CHANCE).is_some() {
             info!("the cluster accepts the token again");

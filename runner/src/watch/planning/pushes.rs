@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use knotless_core::board::{Source, Work};
+use knotless_core::board::{Source, Work, rerun_command};
 use knotless_core::cause::Cause;
 use knotless_core::check::{self, Event, Target};
-use knotless_core::oid::{Oid, short_ref};
+use knotless_core::oid::Oid;
 use knotless_core::plan::{self, Planned};
-use knotless_core::text::shell_word;
 use knotless_core::workflow::Superseded;
 use tracing::warn;
 
@@ -70,12 +69,8 @@ impl Repo {
             let name = plan.workflows.remove(index).workflow;
             let why =
                 if held.contains(&name) { "would be given secrets" } else { "comes after one that is not run now" };
-            let (repository, branch, word) =
-                (shell_word(self.name()), shell_word(short_ref(branch)), shell_word(&name));
-            warn!(
-                "{}: {name} {why}, so on first sight it waits for the next push, or for: knotless-run rerun {repository} --ref {branch} --workflow {word}",
-                self.name()
-            );
+            let command = rerun_command(&self.watched.address, &plan.target, &name);
+            warn!("{}: {name} {why}, so on first sight it waits for the next push, or for: {command}", self.name());
             planned.remove(&name);
         }
         self.admit(&plan, |state| state.refs = Some(tips.clone())).await

@@ -2,15 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use knotless_core::board::{Merge, Source};
-use knotless_core::check::Target;
+use knotless_core::cause::Kind;
+use knotless_core::check::{Check, Target};
 use knotless_core::oid::Oid;
 use knotless_core::queue::{Batch, Entry, Judgement, Standing};
 
 use super::{Plan, Repo};
 use crate::git::Merged;
+use crate::util;
 
 #[derive(Clone)]
 pub(super) enum Assessment {
@@ -105,7 +108,15 @@ impl Repo {
             let latest: Vec<_> =
                 required.iter().map(|name| state.board.latest(&found.verified, &plan.target, name)).collect();
             let (judgement, unlucky) = Judgement::of(&latest);
-            let retries = unlucky.into_iter().map(|check| (check.id.workflow.clone(), check.id.next().attempt));
+            // Only its own runner retries what a dead token ended, and that one may have left.
+            let is_forsaken = |check: &&Check| {
+                let age = Duration::from_millis(util::now_ms().saturating_sub(check.created));
+                let is_theirs = check.runner != self.runner.name && age > self.runner.flags.claim_timeout;
+                is_theirs && check.cause == Some(Kind::Token) && !check.exposed
+            };
+            let forsaken = latest.iter().flatten().copied().filter(is_forsaken);
+            let retries =
+                unlucky.into_iter().chain(forsaken).map(|check| (check.id.workflow.clone(), check.id.next().attempt));
             // A record that has gone missing would hold the queue up for ever, and these runs have no secrets.
             let missing = required.iter().zip(&latest).filter(|(_, check)| check.is_none());
             let missing = missing.map(|(name, _)| ((*name).to_owned(), 1));

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use tracing::info;
 
 use super::Repo;
+use crate::forge::Forge;
 use crate::util;
 
 impl Repo {
@@ -54,12 +55,12 @@ impl Repo {
         let folders = dirs
             .iter()
             .flat_map(|dir| [(dir.clone(), RecursiveMode::NonRecursive), (dir.join("refs"), RecursiveMode::Recursive)]);
-        let own = self.runner.name.clone();
+        let own = Forge::refs_of(&self.runner.name);
         let hint = move |paths: &[std::path::PathBuf]| {
-            let is_ours = |path: &std::path::Path| {
-                ["checks", "logs"].iter().any(|kind| path.ends_with(format!("knotless/{kind}/{own}")))
-            };
-            if paths.iter().any(|path| path.extension().is_none_or(|extension| extension != "lock") && !is_ours(path)) {
+            if paths.iter().any(|path| {
+                path.extension().is_none_or(|extension| extension != "lock")
+                    && !own.iter().any(|name| path.ends_with(name))
+            }) {
                 watched.poke.notify_one();
             }
         };
