@@ -1,3 +1,4 @@
+pub mod backoff;
 pub mod board;
 pub mod cause;
 pub mod check;
