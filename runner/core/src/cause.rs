@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::check::Status;
+use crate::names::RunnerName;
 use crate::oid::Oid;
 use crate::text;
 use crate::units::show_duration;
@@ -69,7 +70,9 @@ pub enum Cause {
     #[error("the runner was stopped before the run could finish")]
     DrainTimeout,
     #[error("the runner {0} has gone silent")]
-    RunnerLost(String),
+    RunnerLost(RunnerName),
+    #[error("the runner {0} took it over while this one was silent")]
+    TakenOver(RunnerName),
 
     #[error("superseded by {}", .0.short())]
     Superseded(Oid),
@@ -104,7 +107,7 @@ impl Cause {
             Self::Disk(_) => Kind::Disk,
             Self::Host(_) => Kind::Host,
             Self::RunnerKilled | Self::DrainTimeout => Kind::RunnerStopped,
-            Self::RunnerLost(_) => Kind::RunnerLost,
+            Self::RunnerLost(_) | Self::TakenOver(_) => Kind::RunnerLost,
             Self::Superseded(_) => Kind::Superseded,
             Self::After(_) => Kind::After,
             Self::Withdrawn(_) => Kind::Withdrawn,
@@ -160,6 +163,14 @@ impl Kind {
     /// The run was broken from outside, so a second attempt may well pass.
     pub fn is_accident(self) -> bool {
         matches!(self, Self::Evicted | Self::NodeLost | Self::RunnerStopped | Self::RunnerLost)
+    }
+
+    /// No commit can bring it about, so it never counts against a pull.
+    pub fn is_blameless(self) -> bool {
+        let is_the_clusters =
+            matches!(self, Self::StartTimeout | Self::Refused | Self::Token | Self::Deleted | Self::NodeLost);
+        let is_the_runners = matches!(self, Self::RunnerStopped | Self::RunnerLost);
+        is_the_clusters || is_the_runners || self.status() == Status::Cancelled
     }
 }
 

@@ -5,42 +5,54 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::cause::{Kind, Verdict};
+use crate::names::{ClaimKey, RefName, RunnerName};
 use crate::oid::{Oid, short_ref};
+use crate::time::Timestamp;
+
+const FIRST_HAND: u8 = 4;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Check {
     #[serde(flatten)]
     pub id: CheckId,
-    pub runner: String,
+    pub runner: RunnerName,
     pub status: Status,
     pub reason: String,
     /// Absent until the check has ended.
     pub cause: Option<Kind>,
-    /// Milliseconds since 1970, on its runner's clock.
-    pub created: u64,
+    /// On its runner's clock.
+    pub created: Timestamp,
     /// It was handed a secret or started a `finish` step, so it may have deployed something.
     pub exposed: bool,
+    /// It ended for a fault of the runner's side, though its cause can also be a commit's own doing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub outage: bool,
     pub timeline: Vec<Span>,
     pub steps: Vec<StepResult>,
     pub log: Option<LogRef>,
+    /// Why `log` stops short of the whole.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log_note: Option<String>,
     /// The size of the archive that its runner keeps.
     pub artifacts: Option<u64>,
 }
 
 impl Check {
-    pub fn queued(id: CheckId, runner: &str, created: u64) -> Self {
+    pub fn queued(id: CheckId, runner: &RunnerName, created: Timestamp) -> Self {
         Self {
             id,
-            runner: runner.to_owned(),
+            runner: runner.clone(),
             status: Status::Queued,
             reason: "waiting for a free slot".to_owned(),
             cause: None,
             created,
             exposed: false,
+            outage: false,
             timeline: Vec::new(),
             steps: Vec::new(),
             log: None,
+            log_note: None,
             artifacts: None,
         }
     }
@@ -54,7 +66,19 @@ impl Check {
                 ended => ended,
             };
         }
-        (self.status, self.cause, self.reason) = (verdict.status, Some(verdict.kind), verdict.reason);
+        self.status = verdict.status;
+        self.cause = Some(verdict.kind);
+        self.reason = verdict.reason;
+    }
+
+    /// It did not pass, and nothing in its commit is to blame.
+    pub fn is_blameless(&self) -> bool {
+        self.outage || self.cause.is_some_and(Kind::is_blameless)
+    }
+
+    /// It has ended, and whoever says so ran it, or found that it could not be run.
+    pub fn is_first_hand(&self) -> bool {
+        self.precedence().1 == FIRST_HAND
     }
 
     /// Which record to believe when several runners have written of one workflow: the highest. What a runner says
@@ -66,7 +90,7 @@ impl Check {
             (Status::Running, _) => 2,
             (_, Some(Kind::RunnerLost)) => 3,
             (Status::Cancelled, _) if self.timeline.is_empty() => 3,
-            _ => 4,
+            _ => FIRST_HAND,
         };
         (self.id.attempt, weight)
     }
@@ -92,9 +116,19 @@ impl CheckId {
     }
 
     /// Text that is the same for this check on every runner, and different for any other.
-    pub fn key(&self) -> String {
+    pub fn key(&self) -> ClaimKey {
         let Target { event, git_ref, pull, commit } = &self.target;
-        format!("{event} {git_ref} {} {commit} {} {}", pull.unwrap_or(0), self.attempt, self.workflow)
+        format!("{event} {git_ref} {} {commit} {} {}", pull.unwrap_or(0), self.attempt, self.workflow).into()
+    }
+
+    /// Whether both are attempts at the same check.
+    pub fn is_attempt_beside(&self, other: &Self) -> bool {
+        self.workflow == other.workflow && self.target == other.target
+    }
+
+    /// Whether both run one workflow for the same ref, pull or queue, at whatever commit.
+    pub fn is_in_line_with(&self, other: &Self) -> bool {
+        self.workflow == other.workflow && self.target.shares_subject_with(&other.target)
     }
 }
 
@@ -111,7 +145,7 @@ pub struct Target {
     pub event: Event,
     /// The pushed ref, a pull's branch, or a batch's base.
     #[serde(rename = "ref")]
-    pub git_ref: String,
+    pub git_ref: RefName,
     pub pull: Option<u64>,
     /// For a pull this is its head, though its steps see the head merged with the base.
     pub commit: Oid,
@@ -119,7 +153,7 @@ pub struct Target {
 
 impl Target {
     pub fn push(git_ref: &str, commit: &Oid) -> Self {
-        Self { event: Event::Push, git_ref: git_ref.to_owned(), pull: None, commit: commit.clone() }
+        Self { event: Event::Push, git_ref: git_ref.into(), pull: None, commit: commit.clone() }
     }
 
     pub fn pull(number: u64, branch: &str, head: &Oid) -> Self {
@@ -136,9 +170,9 @@ impl Target {
         same_kind && self.pull == other.pull && self.git_ref == other.git_ref
     }
 
-    /// The proof that a run may have secrets.
-    pub fn trusted_ref(&self) -> Option<TrustedRef<'_>> {
-        self.event.is_trusted().then_some(TrustedRef(&self.git_ref))
+    /// The ref of a push or of an asked run. A pull or a batch has none.
+    pub fn pushed_ref(&self) -> Option<&RefName> {
+        self.event.is_trusted().then_some(&self.git_ref)
     }
 }
 
@@ -150,16 +184,6 @@ impl fmt::Display for Target {
             _ => f.write_str(short_ref(&self.git_ref))?,
         }
         write!(f, " at {}", self.commit.short())
-    }
-}
-
-/// The ref of a push or of an asked run. A pull or a batch cannot make one.
-#[derive(Clone, Copy)]
-pub struct TrustedRef<'a>(&'a str);
-
-impl<'a> TrustedRef<'a> {
-    pub fn as_str(self) -> &'a str {
-        self.0
     }
 }
 
@@ -244,6 +268,9 @@ pub struct LogRef {
     pub path: String,
     pub bytes: u64,
     pub sha256: String,
+    /// The tree that holds just these bytes, by which a reader fetches this log alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tree: Option<Oid>,
 }
 
 macro_rules! display_in_lower_case {

@@ -3,10 +3,15 @@
 use std::collections::{BTreeMap, HashSet};
 
 use crate::check::CheckId;
+use crate::names::RefName;
 use crate::oid::Oid;
 use crate::queue::Entry;
-use crate::record::{self, Authority, Ignored, Opened, Standing};
+use crate::record::{Authority, Ignored, Opened, Verification};
 use crate::request::{Action, Outcome, Proposal, Request, Sealed};
+use crate::time::Timestamp;
+
+/// Of each pull.
+const REQUESTS_KEPT: usize = 8;
 
 #[derive(Default)]
 pub struct Ledger {
@@ -28,8 +33,8 @@ pub struct Pull {
     pub state: PullState,
     /// Why the latest word on it, a request to queue it, does not count. Its signer may have left since.
     pub unheeded: Option<Ignored>,
-    /// The latest request to queue it, heeded or not, until a runner answers it.
-    unanswered: Option<Entry>,
+    /// The latest requests to queue it, heeded or not.
+    requests: Vec<Entry>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,6 +59,7 @@ impl Pull {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SecretRecord {
     pub sequence: u64,
     pub sealed: Option<Sealed>,
@@ -61,27 +67,27 @@ pub struct SecretRecord {
 
 /// What a reader may need to do about one record.
 #[derive(Debug, PartialEq)]
-pub enum Effect {
+pub enum Applied {
     None,
-    Rerun { check: CheckId, time: u64 },
+    Rerun { check: CheckId, time: Timestamp },
     Ignored { what: String, why: Ignored },
 }
 
 impl Ledger {
     /// Folds in the next commit of the requests ref.
-    pub fn apply(&mut self, commit: Oid, message: &[u8], authority: &Authority) -> Effect {
-        let effect = match record::open::<Request>(message) {
-            Err(why) => Effect::Ignored { what: format!("the request {}", commit.short()), why },
+    pub fn apply(&mut self, commit: Oid, record: &Result<Opened<Request>, Ignored>, authority: &Authority) -> Applied {
+        let effect = match record {
+            Err(why) => Applied::Ignored { what: format!("the request {}", commit.short()), why: why.clone() },
             Ok(record) => self
-                .honour(&record, authority)
-                .unwrap_or_else(|why| Effect::Ignored { what: record.body.action.describe(), why }),
+                .honour(record, authority)
+                .unwrap_or_else(|why| Applied::Ignored { what: record.body.action.describe(), why }),
         };
         self.head = Some(commit);
         self.length += 1;
         effect
     }
 
-    fn honour(&mut self, record: &Opened<Request>, authority: &Authority) -> Result<Effect, Ignored> {
+    fn honour(&mut self, record: &Opened<Request>, authority: &Authority) -> Result<Applied, Ignored> {
         let Request { parent, nonce, time, action } = &record.body;
         if nonce.len() > 64 || !nonce.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
             return Err(Ignored::Malformed);
@@ -100,7 +106,7 @@ impl Ledger {
                 let (proposal, head) = (proposal.clone(), head.clone());
                 self.pulls.insert(
                     *pull,
-                    Pull { number: *pull, proposal, head, state: PullState::Open, unheeded: None, unanswered: None },
+                    Pull { number: *pull, proposal, head, state: PullState::Open, unheeded: None, requests: Vec::new() },
                 );
             }
             Action::Close { pull } => self.open_pull(*pull)?.state = PullState::Closed,
@@ -117,7 +123,7 @@ impl Ledger {
                 }
             }
             Action::Conclude { pull, request, runner, outcome } => {
-                let verified = authority.runner(runner, record) == Ok(Standing::Verified);
+                let verified = authority.runner(runner, record) == Ok(Verification::Verified);
                 let pull = self.pulls.get_mut(pull).ok_or(Ignored::Pointless("there is no such pull"))?;
                 let overtaken = match (&pull.state, outcome) {
                     (PullState::Concluded { outcome: Outcome::Merged(_), verified }, _) => *verified,
@@ -130,13 +136,13 @@ impl Ledger {
                     pull.state = PullState::Concluded { outcome: outcome.clone(), verified };
                 }
             }
-            Action::Rerun { check } => return Ok(Effect::Rerun { check: check.clone(), time: *time }),
+            Action::Rerun { check } => return Ok(Applied::Rerun { check: check.clone(), time: *time }),
             Action::Secret { name, sequence, sealed } => {
                 require(*sequence == self.next_sequence(), "its sequence number is not its place in the history")?;
                 self.secrets.insert(name.clone(), SecretRecord { sequence: *sequence, sealed: sealed.clone() });
             }
         }
-        Ok(Effect::None)
+        Ok(Applied::None)
     }
 
     /// Remembers what a record says of a pull's queueing, whether or not it counts.
@@ -147,13 +153,12 @@ impl Ledger {
         };
         let Some(pull) = self.pulls.get_mut(pull) else { return };
         pull.unheeded = None;
-        match action {
-            Action::Queue { head, .. } => {
-                pull.unheeded = authority.maintainer(record).err();
-                pull.unanswered = Some(Entry { pull: pull.number, request: nonce.clone(), head: head.clone() });
+        if let Action::Queue { head, .. } = action {
+            pull.unheeded = authority.maintainer(record).err();
+            pull.requests.push(Entry { pull: pull.number, request: nonce.clone(), head: head.clone() });
+            if pull.requests.len() > REQUESTS_KEPT {
+                pull.requests.remove(0);
             }
-            Action::Conclude { .. } => pull.unanswered = None,
-            _ => {}
         }
     }
 
@@ -169,15 +174,23 @@ impl Ledger {
         self.length + 1
     }
 
-    /// With their bases, the requests that left a queue unanswered: dequeued, or signed by a maintainer who has gone.
-    /// One may have landed just before, and its landing may be the very thing that removed its signer.
-    pub fn strays(&self) -> Vec<(String, Entry)> {
-        let left = self.pulls.values().filter(|pull| pull.is_open() && !matches!(pull.state, PullState::Queued { .. }));
-        left.filter_map(|pull| Some((pull.proposal.base.clone(), pull.unanswered.clone()?))).collect()
+    /// With their bases, the requests that are in no queue, of pulls that are not merged: closed, dequeued, ejected,
+    /// repeated, or signed by a maintainer who has gone. One may have landed in that very moment, and its landing may
+    /// be what removed its signer.
+    pub fn strays(&self) -> impl Iterator<Item = (&RefName, &Entry)> {
+        self.pulls.values().flat_map(|pull| {
+            let is_stray = move |entry: &&Entry| match &pull.state {
+                PullState::Concluded { outcome: Outcome::Merged(_), .. } => false,
+                // A newer head has more to land.
+                PullState::Queued { nonce, .. } => entry.request != *nonce && entry.head == pull.head,
+                _ => true,
+            };
+            pull.requests.iter().filter(is_stray).map(|entry| (&pull.proposal.base, entry))
+        })
     }
 
     /// Each base branch's queue, in order.
-    pub fn queues(&self) -> BTreeMap<String, Vec<Entry>> {
+    pub fn queues(&self) -> BTreeMap<RefName, Vec<Entry>> {
         let mut queued: Vec<_> = (self.pulls.values())
             .filter_map(|pull| match &pull.state {
                 PullState::Queued { nonce, position } => Some((position, pull, nonce)),

@@ -2,13 +2,16 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+
+use crate::names::RefName;
 
 /// A full object id. It is checked, so one from a record is safe as a git argument or a path.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Oid(String);
+pub struct Oid(Arc<str>);
 
 impl Oid {
     pub fn as_str(&self) -> &str {
@@ -29,7 +32,7 @@ impl TryFrom<String> for Oid {
 
     fn try_from(text: String) -> Result<Self, NotAnOid> {
         let hex = text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-        if hex && matches!(text.len(), 40 | 64) { Ok(Self(text)) } else { Err(NotAnOid) }
+        if hex && matches!(text.len(), 40 | 64) { Ok(Self(text.into())) } else { Err(NotAnOid) }
     }
 }
 
@@ -57,11 +60,11 @@ pub fn short_ref(name: &str) -> &str {
 }
 
 /// A bare name is a branch.
-pub fn full_ref(name: &str) -> String {
-    if name.starts_with("refs/") { name.to_owned() } else { format!("refs/heads/{name}") }
+pub fn full_ref(name: &str) -> RefName {
+    if name.starts_with("refs/") { name.into() } else { format!("refs/heads/{name}").into() }
 }
 
 #[cfg(test)]
 pub(crate) fn numbered(number: u64) -> Oid {
-    Oid(format!("{number:040x}"))
+    Oid(format!("{number:040x}").into())
 }

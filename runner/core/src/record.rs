@@ -2,11 +2,16 @@
 //!
 //! A record is one line of JSON, then an SSH signature of that line.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::check::{Check, Event};
+use crate::names::{RefName, RunnerName};
+use crate::oid::Oid;
 use crate::queue::Batch;
+use crate::time::Timestamp;
 use crate::trust::{Key, Roster, Trust};
 
 /// Keeps a signature made for a commit or a login from counting here.
@@ -36,6 +41,7 @@ pub fn payload<T: Record>(body: &T, repository: Option<&str>, signer: Option<&Ke
 }
 
 /// A record whose signature, if it has one, is sound. Whether its signer counts is for [`Authority`] to say.
+#[derive(Clone)]
 pub struct Opened<T> {
     pub body: T,
     pub signer: Option<Key>,
@@ -43,6 +49,11 @@ pub struct Opened<T> {
 }
 
 pub fn open<T: Record>(bytes: &[u8]) -> Result<Opened<T>, Ignored> {
+    open_with(bytes, |key, line, signature| key.verifies(NAMESPACE, line.as_bytes(), signature))
+}
+
+/// `verifies` is given the signer, the line and the signature. The simulator's is quicker than SSH's.
+pub fn open_with<T: Record>(bytes: &[u8], verifies: impl Fn(&Key, &str, &str) -> bool) -> Result<Opened<T>, Ignored> {
     let text = str::from_utf8(bytes).ok().filter(|text| text.len() <= MAX_BYTES).ok_or(Ignored::Malformed)?;
     let (line, signature) = text.split_once('\n').unwrap_or((text, ""));
     #[derive(Deserialize)]
@@ -58,7 +69,7 @@ pub fn open<T: Record>(bytes: &[u8]) -> Result<Opened<T>, Ignored> {
     if envelope.kind != T::KIND {
         return Err(Ignored::Malformed);
     }
-    if envelope.signer.as_ref().is_some_and(|key| !key.verifies(NAMESPACE, line.as_bytes(), signature)) {
+    if envelope.signer.as_ref().is_some_and(|key| !verifies(key, line, signature)) {
         return Err(Ignored::Altered);
     }
     Ok(Opened { body: envelope.body, signer: envelope.signer, repository: envelope.repository })
@@ -99,11 +110,11 @@ pub enum Ignored {
 #[derive(Clone)]
 pub struct Authority {
     pub trust: Trust,
-    pub own: Option<(String, Key)>,
+    pub own: Option<(RunnerName, Key)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Standing {
+pub enum Verification {
     Verified,
     /// With no trust file: good to show, never to act on.
     Unverified,
@@ -122,6 +133,7 @@ impl Authority {
         let roster = match &self.trust {
             Trust::Absent => return Err(Ignored::NoTrust),
             Trust::Anyone => return Ok(()),
+            Trust::AnyRunner => return Err(Ignored::NotAMaintainer),
             Trust::Listed(roster) => roster,
         };
         let signer = record.signer.as_ref().ok_or(Ignored::Unsigned)?;
@@ -131,34 +143,34 @@ impl Authority {
         self.is_for_here(record)
     }
 
-    pub fn runner<T>(&self, name: &str, record: &Opened<T>) -> Result<Standing, Ignored> {
-        let standing = self.runner_key(name, record.signer.as_ref())?;
-        self.is_for_here(record).map(|()| standing)
+    pub fn runner<T>(&self, name: &str, record: &Opened<T>) -> Result<Verification, Ignored> {
+        let verification = self.runner_key(name, record.signer.as_ref())?;
+        self.is_for_here(record).map(|()| verification)
     }
 
     /// The checks of a record that count, which `runner` must have written of itself.
-    pub fn checks(&self, runner: &str, record: Opened<Checks>) -> Result<(Vec<Check>, Standing), Ignored> {
-        let standing = self.runner_key(runner, record.signer.as_ref())?;
+    pub fn checks(&self, runner: &str, record: &Opened<Checks>) -> Result<(Vec<Check>, Verification), Ignored> {
+        let verification = self.runner_key(runner, record.signer.as_ref())?;
         // From before trust was set up, so it may be any repository's. Nothing lands on a push's check.
         let predates_trust = record.repository.is_none() && self.roster().is_some();
         if !predates_trust {
-            self.is_for_here(&record)?;
+            self.is_for_here(record)?;
         }
         let counts =
-            |check: &Check| check.runner == runner && (!predates_trust || check.id.target.event == Event::Push);
-        Ok((record.body.0.into_iter().filter(counts).collect(), standing))
+            |check: &&Check| *check.runner == *runner && (!predates_trust || check.id.target.event == Event::Push);
+        Ok((record.body.0.iter().filter(counts).cloned().collect(), verification))
     }
 
-    fn runner_key(&self, name: &str, signer: Option<&Key>) -> Result<Standing, Ignored> {
-        if self.own.as_ref().is_some_and(|(own, key)| own == name && Some(key) == signer) {
-            return Ok(Standing::Verified);
+    fn runner_key(&self, name: &str, signer: Option<&Key>) -> Result<Verification, Ignored> {
+        if self.own.as_ref().is_some_and(|(own, key)| **own == *name && Some(key) == signer) {
+            return Ok(Verification::Verified);
         }
         match &self.trust {
-            Trust::Absent => Ok(Standing::Unverified),
-            Trust::Anyone => Ok(Standing::Verified),
+            Trust::Absent => Ok(Verification::Unverified),
+            Trust::Anyone | Trust::AnyRunner => Ok(Verification::Verified),
             Trust::Listed(roster) => match signer {
                 None => Err(Ignored::Unsigned),
-                Some(signer) if roster.runners.get(name) == Some(signer) => Ok(Standing::Verified),
+                Some(signer) if roster.runners.get(name) == Some(signer) => Ok(Verification::Verified),
                 Some(_) => Err(Ignored::NotARunner(name.to_owned())),
             },
         }
@@ -171,7 +183,7 @@ impl Authority {
 }
 
 /// All of one runner's checks of one commit.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Checks(pub Vec<Check>);
 
 impl Record for Checks {
@@ -182,15 +194,27 @@ impl Record for Checks {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Profile {
-    pub runner: String,
+    pub runner: RunnerName,
     /// The age recipient that this repository's secrets are sealed to.
     pub recipient: String,
-    /// Milliseconds since 1970. Past this, readers show the runner's pending checks as errors.
-    pub alive_until: u64,
+    /// Past this, readers show the runner's pending checks as errors.
+    pub alive_until: Timestamp,
     /// A pending check that was created before this has been forgotten, with a lost state folder.
-    pub oldest_pending: u64,
+    pub oldest_pending: Timestamp,
     /// The present or last batch of each queue that it has driven.
     pub batches: Vec<Batch>,
+    /// Why each of its queues that a fault holds up is paused.
+    #[serde(default)]
+    pub pauses: BTreeMap<RefName, String>,
+    /// The paths of the logs that its checks vouch for and that were still on their way.
+    #[serde(default)]
+    pub logs_owed: BTreeSet<String>,
+    /// The commits of its pending checks, so that it can end them even if it has lost its state.
+    #[serde(default)]
+    pub pending: BTreeSet<Oid>,
+    /// Grows with each profile. The first release wrote none.
+    #[serde(default)]
+    pub sequence: Option<u64>,
 }
 
 impl Record for Profile {
@@ -241,18 +265,18 @@ mod tests {
     use crate::oid::numbered;
 
     fn checks(signer: u8, repository: Option<&str>) -> String {
-        let check = |target| Check::queued(CheckId { target, workflow: "ci".into(), attempt: 1 }, "ci", 0);
+        let check = |target| Check::queued(CheckId { target, workflow: "ci".into(), attempt: 1 }, &"ci".into(), Timestamp::default());
         let both = [Target::push("refs/heads/main", &numbered(1)), Target::batch("refs/heads/main", &numbered(1))];
         Person::new(signer).sign(&Checks(both.map(check).into()), repository)
     }
 
-    fn accepted(authority: &Authority, text: &str) -> Result<(usize, Standing), Ignored> {
-        authority.checks("ci", open(text.as_bytes())?).map(|(checks, standing)| (checks.len(), standing))
+    fn accepted(authority: &Authority, text: &str) -> Result<(usize, Verification), Ignored> {
+        authority.checks("ci", &open(text.as_bytes())?).map(|(checks, verification)| (checks.len(), verification))
     }
 
     #[test]
     fn a_listed_runners_checks_count() {
-        assert_eq!(accepted(&authority(), &checks(RUNNER, Some("here"))), Ok((2, Standing::Verified)));
+        assert_eq!(accepted(&authority(), &checks(RUNNER, Some("here"))), Ok((2, Verification::Verified)));
     }
 
     #[test]
@@ -273,13 +297,13 @@ mod tests {
 
     #[test]
     fn of_checks_from_before_trust_only_pushes_count() {
-        assert_eq!(accepted(&authority(), &checks(RUNNER, None)), Ok((1, Standing::Verified)));
+        assert_eq!(accepted(&authority(), &checks(RUNNER, None)), Ok((1, Verification::Verified)));
     }
 
     #[test]
     fn with_no_trust_file_anyones_checks_are_unverified() {
         let nobody = Authority { trust: Trust::Absent, own: None };
-        assert_eq!(accepted(&nobody, &checks(STRANGER, None)), Ok((2, Standing::Unverified)));
+        assert_eq!(accepted(&nobody, &checks(STRANGER, None)), Ok((2, Verification::Unverified)));
     }
 
     #[test]

@@ -5,16 +5,18 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::check::CheckId;
+use crate::names::{RefName, RunnerName};
 use crate::oid::Oid;
 use crate::record::Record;
+use crate::time::Timestamp;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {
     /// The commit that this record follows. Being signed, it makes a copy anywhere else worthless.
     pub parent: Option<Oid>,
     pub nonce: String,
-    /// Milliseconds since 1970, on its author's clock.
-    pub time: u64,
+    /// On its author's clock.
+    pub time: Timestamp,
     #[serde(flatten)]
     pub action: Action,
 }
@@ -46,7 +48,7 @@ pub enum Action {
     Conclude {
         pull: u64,
         request: String,
-        runner: String,
+        runner: RunnerName,
         outcome: Outcome,
     },
     Rerun {
@@ -75,16 +77,16 @@ impl Action {
 }
 
 /// All that a maintainer approves by queueing a pull, besides its head.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Proposal {
-    pub base: String,
-    pub branch: String,
+    pub base: RefName,
+    pub branch: RefName,
     pub title: String,
     pub body: String,
     pub author: Author,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Author {
     pub name: String,
     pub email: String,
@@ -99,7 +101,7 @@ impl Proposal {
         let one_line = |text: &str| text.chars().count() <= Self::MAX_TITLE && !text.contains(char::is_control);
         let Author { name, email } = &self.author;
         let fits_a_commit = |text: &String| one_line(text) && !text.contains(['<', '>']);
-        if ![&self.base, &self.branch].iter().all(|name| name.starts_with("refs/heads/") && one_line(name)) {
+        if ![&self.base, &self.branch].iter().all(|name| name.is_branch() && one_line(name)) {
             Err("the base and the branch must both be branches, with full names of at most 256 characters")
         } else if self.base == self.branch {
             Err("the branch is the base itself")
@@ -122,7 +124,7 @@ pub enum Outcome {
     Ejected(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Sealed {
     /// Patterns of the refs that are granted it. None: the default branch.
     pub refs: Vec<String>,

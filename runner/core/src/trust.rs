@@ -21,6 +21,8 @@ pub enum Trust {
     Absent,
     /// Every pusher and every runner, unsigned.
     Anyone,
+    /// Every runner, and no maintainer: what stands in for `Anyone` while the file is broken.
+    AnyRunner,
     Listed(Roster),
 }
 
@@ -39,7 +41,7 @@ pub enum Role {
 }
 
 impl Trust {
-    /// Reads a file that exists, so it never gives [`Trust::Absent`].
+    /// Reads a file that exists, so it gives [`Trust::Anyone`] or [`Trust::Listed`].
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         let read = || match read(&tree(&yaml::decode(bytes)?)?)? {
             Self::Listed(roster) if roster.id.is_empty() => {

@@ -1,6 +1,6 @@
 use super::*;
 use crate::oid::numbered;
-use crate::record::testing::*;
+use crate::record::{self, testing::*};
 use crate::request::Author;
 
 fn proposal() -> Proposal {
@@ -27,7 +27,7 @@ impl History {
     }
 
     fn request(&self, action: Action) -> Request {
-        Request { parent: self.0.head.clone(), nonce: format!("n{}", self.0.length), time: 0, action }
+        Request { parent: self.0.head.clone(), nonce: format!("n{}", self.0.length), time: Timestamp::default(), action }
     }
 
     fn text(&self, signer: u8, action: Action) -> String {
@@ -35,8 +35,8 @@ impl History {
     }
 
     fn append(&mut self, text: &str) -> Option<Ignored> {
-        match self.0.apply(numbered(100 + self.0.length), text.as_bytes(), &authority()) {
-            Effect::Ignored { why, .. } => Some(why),
+        match self.0.apply(numbered(100 + self.0.length), &record::open(text.as_bytes()), &authority()) {
+            Applied::Ignored { why, .. } => Some(why),
             _ => None,
         }
     }

@@ -1,0 +1,74 @@
+//! One repository's part of `state.json`: what the runner has seen, and what it still owes.
+//!
+//! Every release reads version 1, so a new field is optional and no field goes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::board::Board;
+use crate::ledger::SecretRecord;
+use crate::names::{ClaimKey, RefName};
+use crate::oid::Oid;
+use crate::queue::Queue;
+use crate::time::Timestamp;
+
+/// Branches and tags, each with the commit that it leads to.
+pub type Tips = BTreeMap<RefName, Oid>;
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RepoState {
+    /// The branches and tags as last planned for. `None` before first sight.
+    pub(crate) refs: Option<Arc<Tips>>,
+    /// Those that have been deleted, so that one that comes back is not taken for news.
+    #[serde(default)]
+    pub(crate) deleted: Arc<BTreeMap<RefName, DeletedRef>>,
+    /// The default branch, while the repository's `HEAD` does not name it.
+    pub(crate) guessed_default: Option<RefName>,
+    #[serde(default)]
+    pub(crate) has_had_default: bool,
+    /// The head that each open pull was last planned at.
+    pub(crate) pulls: BTreeMap<u64, Oid>,
+    /// The last request that has been acted on.
+    pub(crate) requests: Option<Oid>,
+    pub(crate) secrets: BTreeMap<String, LastSealed>,
+    /// The blob of the last `trust.yml` that could be used.
+    pub(crate) trust: Option<Oid>,
+    pub(crate) queues: BTreeMap<RefName, Queue>,
+    pub(crate) board: Board,
+    /// The place of each deploy that a claims record tells of, in the order of events as this runner saw them.
+    #[serde(default)]
+    pub(crate) deploys: BTreeMap<ClaimKey, u64>,
+    clock: u64,
+}
+
+impl RepoState {
+    /// Always grows. It follows the time, so that it does so even after the state is restored from a backup.
+    pub(crate) fn tick(&mut self, now: Timestamp) -> u64 {
+        self.clock = now.millis().max(self.clock + 1);
+        self.clock
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct DeletedRef {
+    pub commit: Oid,
+    /// From [`RepoState::tick`]. The oldest are forgotten first.
+    pub order: u64,
+}
+
+/// The latest record that was ever accepted for a sealed name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct LastSealed {
+    pub sequence: u64,
+    /// `None` for a removal.
+    pub refs: Option<Vec<String>>,
+}
+
+impl From<&SecretRecord> for LastSealed {
+    fn from(record: &SecretRecord) -> Self {
+        Self { sequence: record.sequence, refs: record.sealed.as_ref().map(|sealed| sealed.refs.clone()) }
+    }
+}
