@@ -9,8 +9,6 @@ use crate::names::{ClaimKey, RefName, RunnerName};
 use crate::oid::{Oid, short_ref};
 use crate::time::Timestamp;
 
-const FIRST_HAND: u8 = 4;
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Check {
@@ -76,9 +74,9 @@ impl Check {
         self.outage || self.cause.is_some_and(Kind::is_blameless)
     }
 
-    /// It has ended, and whoever says so ran it, or found that it could not be run.
-    pub fn is_first_hand(&self) -> bool {
-        self.precedence().1 == FIRST_HAND
+    /// Whoever wrote this had given it a slot, and so knows what it did.
+    pub fn was_started(&self) -> bool {
+        !self.timeline.is_empty()
     }
 
     /// Which record to believe when several runners have written of one workflow: the highest. What a runner says
@@ -89,8 +87,8 @@ impl Check {
             (Status::Queued, _) => 1,
             (Status::Running, _) => 2,
             (_, Some(Kind::RunnerLost)) => 3,
-            (Status::Cancelled, _) if self.timeline.is_empty() => 3,
-            _ => FIRST_HAND,
+            (Status::Cancelled, _) if !self.was_started() => 3,
+            _ => 4,
         };
         (self.id.attempt, weight)
     }

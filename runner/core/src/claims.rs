@@ -72,8 +72,8 @@ impl Rivals {
         }
     }
 
-    pub fn deploys(&self) -> impl Iterator<Item = &CheckId> {
-        self.seen.values().flat_map(|(claims, _)| &claims.deploys)
+    pub fn deploys(&self) -> impl Iterator<Item = (&RunnerName, &CheckId)> {
+        self.seen.iter().flat_map(|(runner, (claims, _))| claims.deploys.iter().map(move |id| (runner, id)))
     }
 }
 

@@ -106,7 +106,14 @@ impl Ledger {
                 let (proposal, head) = (proposal.clone(), head.clone());
                 self.pulls.insert(
                     *pull,
-                    Pull { number: *pull, proposal, head, state: PullState::Open, unheeded: None, requests: Vec::new() },
+                    Pull {
+                        number: *pull,
+                        proposal,
+                        head,
+                        state: PullState::Open,
+                        unheeded: None,
+                        requests: Vec::new(),
+                    },
                 );
             }
             Action::Close { pull } => self.open_pull(*pull)?.state = PullState::Closed,

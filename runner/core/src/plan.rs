@@ -8,6 +8,7 @@ use crate::cause::Cause;
 use crate::check::Event;
 use crate::workflow::{Action, Parsed, Severity, Superseded, Trigger, Workflow};
 
+#[derive(Clone)]
 pub struct Planned {
     pub workflow: String,
     pub rules: Rules,

@@ -3,15 +3,18 @@
 //! It is shown the world and names one move. A move is named again until the world shows it done, and the machine's
 //! own memory only speeds up the search for a culprit, so a crash at any point loses nothing.
 
+use std::cmp::Reverse;
+
 use serde::{Deserialize, Serialize};
 
 use crate::cause::{Cause, Kind};
 use crate::check::{Check, Status};
+use crate::names::RefName;
 use crate::oid::{Oid, short_ref};
 use crate::request::{Outcome, Proposal};
 
-/// How often a check that ends in `error` is run before the queue gives up on it.
-pub const ATTEMPTS: u32 = 3;
+/// How often a check may end in an `error` that its commit can have caused, before the queue gives up on it.
+pub const ATTEMPTS: usize = 3;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Queue {
@@ -27,7 +30,7 @@ pub struct Queue {
 }
 
 /// One queue request.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Entry {
     pub pull: u64,
     /// The request's nonce.
@@ -52,7 +55,7 @@ impl Entry {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Batch {
     #[serde(rename = "ref")]
-    pub git_ref: String,
+    pub git_ref: RefName,
     pub base: Oid,
     pub members: Vec<Entry>,
     /// The commits' date, in seconds since 1970.
@@ -60,7 +63,7 @@ pub struct Batch {
     pub commit: Oid,
 }
 
-pub struct View<'a> {
+pub struct Situation<'a> {
     pub git_ref: &'a str,
     /// The base branch's tip, unless the branch is gone.
     pub tip: Option<&'a Oid>,
@@ -84,39 +87,41 @@ pub enum Standing {
     Preflight(Judgement),
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Move {
     Wait,
-    Conclude(Entry, Outcome),
+    Conclude(Vec<(Entry, Outcome)>),
     /// Squash these onto the tip, leaving out any that conflict with one before it, and call [`Queue::built`].
     Build(Vec<Entry>),
-    /// Fast-forward the branch. If the remote refuses, call [`Queue::refused`].
+    /// Fast-forward the branch. If the remote goes on refusing, call [`Queue::refused`].
     Land(Batch),
 }
 
 impl Queue {
-    pub fn next(&mut self, view: &View) -> Move {
-        if let Some((entry, outcome)) =
-            view.candidates.iter().find_map(|(entry, standing)| Some((entry, settled(standing, view)?)))
-        {
-            if matches!(outcome, Outcome::Merged(_))
-                && self.suspects.contains(entry)
-                && !self.cleared.contains(&entry.pull)
-            {
+    pub fn next(&mut self, situation: &Situation) -> Move {
+        let outcome_of = |(entry, standing): &(Entry, Standing)| Some((entry.clone(), settled(standing, situation)?));
+        let outcomes: Vec<_> = situation.candidates.iter().filter_map(outcome_of).collect();
+        for (entry, outcome) in &outcomes {
+            let has_landed = matches!(outcome, Outcome::Merged(_));
+            if has_landed && self.suspects.contains(entry) && !self.cleared.contains(&entry.pull) {
                 self.cleared.push(entry.pull);
             }
-            return Move::Conclude(entry.clone(), outcome);
         }
-        let ready = |entry: &Entry| view.candidates.contains(&(entry.clone(), Standing::Preflight(Judgement::Passed)));
-        self.batch.take_if(|batch| Some(&batch.base) != view.tip || !batch.members.iter().all(ready));
+        if !outcomes.is_empty() {
+            return Move::Conclude(outcomes);
+        }
+
+        let ready =
+            |entry: &Entry| situation.candidates.contains(&(entry.clone(), Standing::Preflight(Judgement::Passed)));
+        self.batch.take_if(|batch| Some(&batch.base) != situation.tip || !batch.members.iter().all(ready));
         if let Some(batch) = &self.batch {
-            let Some(fault) = self.fault(view) else {
-                return if view.checks == Judgement::Passed { Move::Land(batch.clone()) } else { Move::Wait };
+            let Some(fault) = self.fault(situation) else {
+                return if situation.checks == Judgement::Passed { Move::Land(batch.clone()) } else { Move::Wait };
             };
             // Only a batch of its own ever ejects a pull.
             if let [culprit] = &batch.members[..] {
                 self.suspects.clear();
-                return Move::Conclude(culprit.clone(), Outcome::Ejected(fault));
+                return Move::Conclude(vec![(culprit.clone(), Outcome::Ejected(fault))]);
             }
             self.suspects = batch.members.clone();
             self.batch = None;
@@ -126,22 +131,29 @@ impl Queue {
             return Move::Build(self.suspects[..(self.suspects.len() / 2).max(1)].to_vec());
         }
         self.cleared.clear();
-        let entries = view.candidates.iter().map(|(entry, _)| entry.clone());
-        let members: Vec<_> = entries.filter(ready).take(view.batch_max).collect();
+        let entries = situation.candidates.iter().map(|(entry, _)| entry.clone());
+        let members: Vec<_> = entries.filter(ready).take(situation.batch_max).collect();
         if members.is_empty() { Move::Wait } else { Move::Build(members) }
     }
 
     pub fn built(&mut self, batch: Batch) {
-        (self.last, self.batch, self.refusal) = (Some(batch.clone()), Some(batch), None);
+        self.last = Some(batch.clone());
+        self.batch = Some(batch);
+        self.refusal = None;
     }
 
     pub fn refused(&mut self, why: String) {
         self.refusal = Some(why);
     }
 
-    fn fault(&self, view: &View) -> Option<String> {
-        let base = short_ref(view.git_ref);
-        match (&self.refusal, &view.checks) {
+    /// For a refusal that could not be acted on at once, and may have passed since.
+    pub fn forget_refusal(&mut self) {
+        self.refusal = None;
+    }
+
+    fn fault(&self, situation: &Situation) -> Option<String> {
+        let base = short_ref(situation.git_ref);
+        match (&self.refusal, &situation.checks) {
             (Some(why), _) => Some(format!("the remote refused the landing on {base}: {why}")),
             (_, Judgement::Failed(why)) if self.cleared.is_empty() => {
                 Some(format!("fails when squashed onto {base}: {why}"))
@@ -159,11 +171,11 @@ impl Queue {
     }
 }
 
-fn settled(standing: &Standing, view: &View) -> Option<Outcome> {
-    let base = short_ref(view.git_ref);
+fn settled(standing: &Standing, situation: &Situation) -> Option<Outcome> {
+    let base = short_ref(situation.git_ref);
     Some(Outcome::Ejected(match standing {
         Standing::Landed(commit) => return Some(Outcome::Merged(commit.clone())),
-        _ if view.tip.is_none() => format!("its base {base} was deleted"),
+        _ if situation.tip.is_none() => format!("its base {base} was deleted"),
         Standing::Moved(Some(head)) => {
             format!("it was pushed to after it was queued: its head moved to {}", head.short())
         }
@@ -186,30 +198,55 @@ pub enum Judgement {
     Broken(String),
 }
 
+/// The attempts at one required check.
+#[derive(Default)]
+pub struct Attempts<'a> {
+    pub latest: Option<&'a Check>,
+    /// How many ended in an error that the commit can have caused.
+    suspicious: usize,
+}
+
+impl<'a> Attempts<'a> {
+    /// Takes any runners' records of them.
+    pub fn of(records: impl Iterator<Item = &'a Check>) -> Self {
+        let mut records: Vec<_> = records.collect();
+        records.sort_by_key(|check| Reverse(check.precedence()));
+        records.dedup_by_key(|check| check.id.attempt);
+        let is_suspicious = |check: &&&Check| check.status == Status::Error && !check.is_blameless();
+        Self { latest: records.first().copied(), suspicious: records.iter().filter(is_suspicious).count() }
+    }
+}
+
 impl Judgement {
-    /// Takes each required workflow's latest check, and also returns those that need another attempt.
-    pub fn of<'a>(required: &[Option<&'a Check>]) -> (Self, Vec<&'a Check>) {
+    /// Also returns the checks that need another attempt.
+    pub fn of<'a>(required: &[Attempts<'a>]) -> (Self, Vec<&'a Check>) {
         let describe = |check: &Check| format!("{}: {}", check.id.workflow, check.reason);
-        let (mut pending, mut unlucky) = (false, Vec::new());
-        for check in required {
-            match check.map(|check| (check, check.status, check.cause)) {
-                Some((_, Status::Success, _)) => {}
-                Some((check, Status::Failure, _) | (check, _, Some(Kind::Workflow))) => {
-                    return (Self::Failed(describe(check)), Vec::new());
-                }
-                // A dead token is nobody's fault in the queue. Its runs are retried after the refresh.
-                None | Some((_, Status::Queued | Status::Running, _) | (_, _, Some(Kind::Token))) => pending = true,
-                Some((check, ..)) => unlucky.push(check),
+        let mut is_pending = false;
+        let mut hopeless = None;
+        let mut unlucky = Vec::new();
+        for attempts in required {
+            let Some(check) = attempts.latest.filter(|check| check.status.has_ended()) else {
+                is_pending = true;
+                continue;
+            };
+            if check.status == Status::Success {
+                continue;
+            }
+            if check.status == Status::Failure || check.cause == Some(Kind::Workflow) {
+                return (Self::Failed(describe(check)), Vec::new());
+            }
+            if check.exposed {
+                hopeless.get_or_insert_with(|| describe(check));
+            } else if attempts.suspicious >= ATTEMPTS {
+                let count = attempts.suspicious;
+                hopeless.get_or_insert(format!("the error persisted through {count} attempts: {}", describe(check)));
+            } else {
+                unlucky.push(check);
             }
         }
-        let hopeless = |check: &&&Check| check.id.attempt >= ATTEMPTS || check.exposed;
-        match unlucky.iter().filter(hopeless).min_by_key(|check| check.cause == Some(Kind::After)) {
-            Some(check) if check.exposed => (Self::Broken(describe(check)), Vec::new()),
-            Some(check) => {
-                let why = format!("the error persisted through {} attempts: {}", check.id.attempt, describe(check));
-                (Self::Broken(why), Vec::new())
-            }
-            None if pending || !unlucky.is_empty() => (Self::Pending, unlucky),
+        match hopeless {
+            Some(why) => (Self::Broken(why), Vec::new()),
+            None if is_pending || !unlucky.is_empty() => (Self::Pending, unlucky),
             None => (Self::Passed, Vec::new()),
         }
     }

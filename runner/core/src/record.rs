@@ -265,7 +265,9 @@ mod tests {
     use crate::oid::numbered;
 
     fn checks(signer: u8, repository: Option<&str>) -> String {
-        let check = |target| Check::queued(CheckId { target, workflow: "ci".into(), attempt: 1 }, &"ci".into(), Timestamp::default());
+        let check = |target| {
+            Check::queued(CheckId { target, workflow: "ci".into(), attempt: 1 }, &"ci".into(), Timestamp::default())
+        };
         let both = [Target::push("refs/heads/main", &numbered(1)), Target::batch("refs/heads/main", &numbered(1))];
         Person::new(signer).sign(&Checks(both.map(check).into()), repository)
     }

@@ -1,7 +1,10 @@
 use super::*;
+use crate::check::Check;
 use crate::oid::numbered;
+use crate::plan::Rules;
 
-const AROUND: Circumstances = Circumstances { now: 0, address: "/srv/app.git", credentials: "old" };
+const NOW: Timestamp = Timestamp::from_millis(0);
+const AROUND: Circumstances = Circumstances { now: NOW, address: "/srv/app.git", credentials: "old" };
 
 fn id(workflow: &str, commit: u64) -> CheckId {
     CheckId { target: Target::push("refs/heads/main", &numbered(commit)), workflow: workflow.into(), attempt: 1 }
@@ -9,11 +12,13 @@ fn id(workflow: &str, commit: u64) -> CheckId {
 
 fn work(workflow: &str, commit: u64, rules: Rules) -> Work {
     let source = Source { commit: numbered(commit), merge: None };
-    Work::new(Check::queued(id(workflow, commit), "ci", 0), source, rules, commit)
+    Work::new(Check::queued(id(workflow, commit), &"ci".into(), NOW), source, rules, commit)
 }
 
 fn started(rules: Rules) -> Board {
-    Board(vec![Work { stage: Stage::Started, ..work("ci", 1, rules) }])
+    let mut work = work("ci", 1, rules);
+    work.start(NOW);
+    Board(vec![work])
 }
 
 fn in_order() -> Rules {
@@ -25,7 +30,7 @@ fn attempts(board: &Board) -> Vec<(u32, Status)> {
 }
 
 fn readiness(board: &Board, id: &CheckId) -> Readiness {
-    board.readiness(board.get(id).unwrap(), &[])
+    board.readiness(board.find(id).unwrap(), &[], &board.pending_by_ref())
 }
 
 #[test]
@@ -99,9 +104,9 @@ fn a_dead_tokens_runs_are_retried_under_the_next_if_still_current() {
     let mut board = Board(vec![work("ci", 1, in_order()), work("ci", 2, in_order())]);
     board.finish(&id("ci", 1), Cause::Token.into(), &AROUND);
     board.finish(&id("ci", 2), Cause::Token.into(), &AROUND);
-    board.unpark(Some("old"), 0, |_| true);
+    board.unpark(NOW, |dead| dead != "old", |_| true);
     assert_eq!(board.0.len(), 2);
-    board.unpark(Some("new"), 0, |target| target.commit == numbered(2));
+    board.unpark(NOW, |dead| dead != "new", |target| target.commit == numbered(2));
     assert_eq!(board.iter().skip(2).map(Work::id).collect::<Vec<_>>(), [&id("ci", 2).next()]);
 }
 
@@ -132,7 +137,8 @@ fn a_check_that_has_ended_keeps_its_result() {
 #[test]
 fn closing_a_pull_cancels_even_its_finish_step() {
     let mut board = started(Rules::default());
-    (board.0[0].check.id.target, board.0[0].finishing) = (Target::pull(1, "refs/heads/topic", &numbered(1)), true);
+    board.0[0].check.id.target = Target::pull(1, "refs/heads/topic", &numbered(1));
+    board.0[0].finishing = true;
     board.cancel_where("closed", |_| true);
     assert!(board.0[0].cancel.is_some());
 }

@@ -89,14 +89,22 @@ pub enum Effect {
     /// Fetch and read the claims ref alone: [`Input::ClaimsRead`].
     ReadClaims,
     /// Replace this runner's file, if the ref is still at `old`: [`Input::ClaimsPushed`].
-    PushClaims { old: Option<Oid>, claims: Claims, repository: Option<String> },
+    PushClaims {
+        old: Option<Oid>,
+        claims: Claims,
+        repository: Option<String>,
+    },
     /// [`Input::ChecksPushed`].
     PushChecks(Box<ChecksUpdate>),
     /// [`Input::LogsPushed`].
     PushLogs(LogsUpdate),
     /// Sign a request for each action and append them all in one push, if the ref is still at `parent`:
     /// [`Input::Appended`].
-    Append { parent: Option<Oid>, actions: Vec<Action>, repository: Option<String> },
+    Append {
+        parent: Option<Oid>,
+        actions: Vec<Action>,
+        repository: Option<String>,
+    },
     /// Move the batch's branch to its commit, if it is still at the batch's base: [`Input::Landed`].
     Land(Batch, Permit),
     /// Any number of [`Input::Progress`] and [`Input::Exposing`], then [`Input::Ended`], then [`Input::Cleared`].
@@ -128,11 +136,17 @@ pub enum Input {
     Landed(Pushed),
     Progress(CheckId, Box<Progress>),
     /// The run is about to be handed a secret, or to start a `finish` step.
-    Exposing { id: CheckId, finishing: bool },
+    Exposing {
+        id: CheckId,
+        finishing: bool,
+    },
     /// After its last [`Input::Progress`].
     Ended(CheckId, RunEnd),
     /// Its sandbox and its work folder are gone. `is_disk_full` is measured after that.
-    Cleared { id: CheckId, is_disk_full: bool },
+    Cleared {
+        id: CheckId,
+        is_disk_full: bool,
+    },
     /// With the whole log, if it can be read.
     Closed(CheckId, Option<LogRef>),
 }

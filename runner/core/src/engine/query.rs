@@ -24,23 +24,45 @@ pub enum Query {
     Trust(Oid),
     Workflows(Oid),
     /// The paths that differ.
-    Changed { from: Oid, to: Oid },
+    Changed {
+        from: Oid,
+        to: Oid,
+    },
     MergeBase(Oid, Oid),
     /// The commit that a pull's steps see. The same question always makes the same commit.
-    Merge { pull: u64, base_ref: RefName, base: Oid, head: Oid },
+    Merge {
+        pull: u64,
+        base_ref: RefName,
+        base: Oid,
+        head: Oid,
+    },
     /// One squash commit for each pull, but for any that conflicts with those before it or adds nothing to them.
     /// The same question always makes the same commits.
-    Stack { base_ref: RefName, base: Oid, pulls: Vec<(Entry, Proposal)>, time: u64 },
+    Stack {
+        base_ref: RefName,
+        base: Oid,
+        pulls: Vec<(Entry, Proposal)>,
+        time: u64,
+    },
     /// The commit with the entry's trailer, in `tip`'s history since it parted from the entry's head.
-    Landing { tip: Oid, entry: Entry },
+    Landing {
+        tip: Oid,
+        entry: Entry,
+    },
     /// The squash commits among the last 1,000 commits of this history.
     Landings(Oid),
     /// What the checks ref at `head` says of `commit`.
-    Checks { head: Oid, commit: Oid },
+    Checks {
+        head: Oid,
+        commit: Oid,
+    },
     /// The profile in the checks ref at this commit.
     Profile(Oid),
     /// The requests that follow `after`, towards `head`.
-    Requests { head: Oid, after: Option<Oid> },
+    Requests {
+        head: Oid,
+        after: Option<Oid>,
+    },
     /// Whether a run would be granted any of these secrets, or fail over one.
     Grants(SecretScope),
 }
@@ -81,7 +103,10 @@ pub enum Workflows {
 #[derive(Clone)]
 pub enum Merge {
     /// `is_empty`: its tree is the base's.
-    Clean { commit: Oid, is_empty: bool },
+    Clean {
+        commit: Oid,
+        is_empty: bool,
+    },
     Conflicts(Vec<String>),
     /// The mirror is sound, and lacks the base or the head.
     Missing,

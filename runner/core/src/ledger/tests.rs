@@ -27,7 +27,12 @@ impl History {
     }
 
     fn request(&self, action: Action) -> Request {
-        Request { parent: self.0.head.clone(), nonce: format!("n{}", self.0.length), time: Timestamp::default(), action }
+        Request {
+            parent: self.0.head.clone(),
+            nonce: format!("n{}", self.0.length),
+            time: Timestamp::default(),
+            action,
+        }
     }
 
     fn text(&self, signer: u8, action: Action) -> String {

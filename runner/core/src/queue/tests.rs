@@ -108,13 +108,23 @@ impl World {
         let candidates: Vec<_> = queued.map(|(number, pull)| (entry(number), self.standing(number, pull))).collect();
         let judged = self.queue.batch.as_ref().and_then(|batch| self.judged.get(&batch.commit));
         let checks = judged.cloned().unwrap_or(Judgement::Pending);
-        self.queue.next(&View { git_ref: "main", tip: Some(&self.tip), candidates: &candidates, checks, batch_max: 8 })
+        self.queue.next(&Situation {
+            git_ref: "main",
+            tip: Some(&self.tip),
+            candidates: &candidates,
+            checks,
+            batch_max: 8,
+        })
     }
 
     fn make(&mut self, next: Move) {
         match next {
             Move::Wait => {}
-            Move::Conclude(entry, outcome) => self.pulls[entry.pull as usize].outcome = Some(outcome),
+            Move::Conclude(outcomes) => {
+                for (entry, outcome) in outcomes {
+                    self.pulls[entry.pull as usize].outcome = Some(outcome);
+                }
+            }
             Move::Build(mut members) => {
                 let mut commit = self.tip.clone();
                 members.retain(|entry| {
@@ -257,26 +267,44 @@ fn of_two_pulls_that_clash_the_later_is_ejected_naming_the_earlier() {
     assert_eq!(world.ejections(), [(1, "fails when squashed onto main together with #0, which landed first: ci")]);
 }
 
-fn ended(attempt: u32, cause: Cause) -> Check {
-    let mut check =
-        Check::queued(CheckId { target: Target::batch("main", &numbered(1)), workflow: "ci".into(), attempt }, "ci", 0);
-    check.end(cause.into());
-    check
+/// One check, whose attempts ended so.
+fn attempts(causes: &[Cause]) -> Vec<Check> {
+    let ended = |(attempt, cause): (u32, &Cause)| {
+        let id = CheckId { target: Target::batch("main", &numbered(1)), workflow: "ci".into(), attempt };
+        let mut check = Check::queued(id, &"ci".into(), Default::default());
+        check.end(cause.clone().into());
+        check
+    };
+    (1..).zip(causes).map(ended).collect()
+}
+
+fn judge(checks: &[Check]) -> (Judgement, Vec<&Check>) {
+    Judgement::of(&[Attempts::of(checks.iter())])
 }
 
 #[test]
 fn an_error_is_retried_until_it_has_persisted() {
-    let [first, last] = [1, ATTEMPTS].map(|attempt| ended(attempt, Cause::Deleted("Job")));
-    assert_eq!(Judgement::of(&[Some(&first)]), (Judgement::Pending, vec![&first]));
-    assert!(matches!(Judgement::of(&[Some(&last)]).0, Judgement::Broken(why) if why.contains("persisted")));
+    let checks = attempts(&vec![Cause::Evicted("full".into()); ATTEMPTS]);
+    assert_eq!(judge(&checks[..1]), (Judgement::Pending, vec![&checks[0]]));
+    assert!(matches!(judge(&checks).0, Judgement::Broken(why) if why.contains("persisted through 3")));
 }
 
 #[test]
 fn a_missing_check_is_no_pass() {
-    assert_eq!(Judgement::of(&[Some(&ended(1, Cause::Skipped)), None]).0, Judgement::Pending);
+    let skipped = attempts(&[Cause::Skipped]);
+    assert_eq!(Judgement::of(&[Attempts::of(skipped.iter()), Attempts::default()]).0, Judgement::Pending);
 }
 
 #[test]
-fn a_dead_token_ejects_nobody() {
-    assert_eq!(Judgement::of(&[Some(&ended(ATTEMPTS, Cause::Token))]), (Judgement::Pending, vec![]));
+fn faults_of_the_cluster_or_the_runner_eject_nobody() {
+    let lost = Cause::NodeLost("n".into());
+    let checks = attempts(&[Cause::Token, lost, Cause::RunnerKilled, Cause::Deleted("Job"), Cause::Agent("x".into())]);
+    assert_eq!(judge(&checks), (Judgement::Pending, vec![&checks[4]]));
+}
+
+#[test]
+fn a_check_that_may_have_deployed_is_not_waited_for() {
+    let mut checks = attempts(&[Cause::Token]);
+    checks[0].exposed = true;
+    assert!(matches!(judge(&checks).0, Judgement::Broken(why) if why.contains("token")));
 }

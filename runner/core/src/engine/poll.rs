@@ -1,0 +1,263 @@
+//! One poll: each part in its turn.
+
+use std::collections::BTreeSet;
+
+use super::context::{Context, Mark};
+use super::facts::{Known, Unknown};
+use super::io::{Effect, Host};
+use super::looks::Looks;
+use super::results::Notices;
+use super::saving::Ticket;
+use super::scheduling::{self, Demand, Scheduler};
+use super::view::{RequestsRead, View};
+use super::{Engine, Publishing, Reading, Working, deploys, logs, planning, queues, reconcile};
+use crate::board::{Stage, Work};
+use crate::claims::Holder;
+use crate::names::ClaimKey;
+use crate::state::RepoState;
+use crate::time::Now;
+
+/// While the remote takes nothing, this many results stay in the state besides the mirror.
+const MAX_UNPUBLISHED: usize = 200;
+
+/// What one poll leaves for the next.
+#[derive(Default)]
+pub struct Tracking {
+    /// All that the latest look calls for is on the board.
+    is_planned: bool,
+    life: Startup,
+    /// Nothing starts before a look that began after this.
+    awaited_look: Mark,
+    token_has_worked: bool,
+    /// The last poll had no view of the remote.
+    had_no_view: bool,
+    pub has_unpublished: bool,
+    pub demand: Demand,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Startup {
+    /// An earlier life's claims and pending checks are not yet accounted for.
+    #[default]
+    Inheriting,
+    Saving(Ticket),
+    Watching,
+}
+
+impl Tracking {
+    pub fn replan(&mut self) {
+        self.is_planned = false;
+    }
+
+    pub fn is_planned(&self) -> bool {
+        self.is_planned && matches!(self.life, Startup::Watching)
+    }
+
+    pub fn await_look(&mut self, cx: &mut Context) {
+        self.awaited_look = cx.mark();
+    }
+
+    /// It has no view of the remote, and none is coming.
+    pub fn is_blind(&self, cx: &Context, looks: &Looks) -> bool {
+        let is_coming = cx.facts.is_incomplete() || looks.latest.is_some() && looks.is_wanted(cx);
+        self.had_no_view && !is_coming
+    }
+}
+
+impl Engine {
+    pub fn poll(&mut self, now: Now, host: Host) -> Vec<Effect> {
+        self.cx.now = now;
+        self.cx.host = host;
+        self.cx.wake = None;
+        self.cx.facts.begin_poll();
+        self.tracking.demand = Demand::default();
+
+        let requests = self.read_remote();
+        self.tracking.had_no_view = requests.is_err();
+        self.decide(requests.ok());
+        self.keep_claims();
+
+        let is_idle = self.is_idle();
+        let Self { cx, state, saver, remote, work, tracking, .. } = self;
+        match cx.facts.failure().map(str::to_owned) {
+            Some(why) => remote.trouble.raise(cx, &why),
+            None if !cx.facts.is_incomplete() => _ = remote.trouble.clear(),
+            None => {}
+        }
+        if !tracking.had_no_view {
+            cx.facts.trim(is_idle);
+        }
+        let is_leaving = (cx.settings.once || !cx.is_working()) && work.runs.is_empty();
+        saver.step(cx, state, is_leaving);
+        // A drain needs looks only to confirm its claims, and to publish.
+        if cx.is_working() || work.claims.is_shared || remote.looks.is_wanted(cx) || remote.looks.lane.failures() > 0 {
+            remote.looks.step(cx);
+        }
+        std::mem::take(&mut cx.effects)
+    }
+
+    /// Brings the trust file, our own records and the requests up to the latest look.
+    fn read_remote(&mut self) -> Known<RequestsRead> {
+        let Self { cx, state, remote, work, publishing, tracking, .. } = self;
+        let Reading { looks, trust, requests, .. } = remote;
+        let latest = looks.latest.as_ref().ok_or(Unknown)?;
+
+        if trust.step(cx, state, latest)? {
+            // What counts may have changed, so everything is read again. The cursor keeps it from being acted on again.
+            requests.start_over();
+            work.claims.trust_changed(trust.is_shared(cx));
+            publishing.results.sign_anew();
+            cx.facts.published.clear();
+            tracking.replan();
+        }
+        let read = requests.step(cx, state, &trust.authority, latest.look.requests.as_ref());
+        if let Some(origin) = publishing.results.resume(cx, latest, &trust.authority)? {
+            publishing.logs.resume(&latest.look, origin);
+        }
+        Ok(match read {
+            Err(Unknown) => RequestsRead::NotYet,
+            Ok(()) if requests.rewind.is_raised() => RequestsRead::Rewound,
+            Ok(()) => RequestsRead::Whole,
+        })
+    }
+
+    fn decide(&mut self, requests_read: Option<RequestsRead>) {
+        let Self { cx, state, saver, remote, work, publishing, tracking } = self;
+        let Reading { looks, trust, requests, .. } = remote;
+        let Working { claims, reconciler, queues, runs } = work;
+        let Some((latest, requests_read)) = looks.latest.as_ref().zip(requests_read) else {
+            runs.step(cx, None, state, claims, saver);
+            publishing.closer.step(cx, &state.board);
+            tracking.has_unpublished = state.board.iter().any(|work| !publishing.results.is_published(work));
+            return;
+        };
+        let view = &View {
+            look: &latest.look,
+            began: latest.began,
+            is_reachable: !looks.lane.trouble.is_raised(),
+            default_branch: latest.default_branch.as_ref(),
+            authority: &trust.authority,
+            ledger: &requests.ledger,
+            requests: requests_read,
+            own_checks: publishing.results.head.clone(),
+        };
+
+        // A look is judged together with the claims of its own time.
+        if !claims.is_catching_up() {
+            deploys::place(cx, view, state, claims);
+            if !tracking.is_planned && cx.is_working() {
+                tracking.is_planned = planning::step(cx, view, state, &mut requests.reruns).is_ok();
+                requests.mark_read(state);
+            }
+            if claims.has_read() {
+                reconciler.step(cx, view, &mut state.board, claims, runs);
+            }
+            if cx.is_working() {
+                let results = &publishing.results;
+                queues.step(cx, state, queues::Neighbours { view, claims, results, saver });
+            }
+            scheduling::unpark(cx, view, &mut state.board, &mut tracking.token_has_worked);
+            if claims.has_read() && view.is_after(cx, tracking.awaited_look) {
+                let pulls_before = state.pulls.len();
+                tracking.demand = Scheduler { view, claims, runs, saver, queues }.step(cx, state);
+                tracking.is_planned &= state.pulls.len() == pulls_before;
+            }
+        }
+
+        let inherited = &mut publishing.results.inherited;
+        let is_inheriting = matches!(tracking.life, Startup::Inheriting) || !inherited.is_empty();
+        if is_inheriting
+            && tracking.is_planned
+            && claims.has_read()
+            && reconcile::end_forgotten(cx, view, &mut state.board, claims, inherited).is_ok()
+        {
+            inherited.clear();
+            if matches!(tracking.life, Startup::Inheriting) {
+                tracking.life = Startup::Saving(saver.request());
+            }
+        }
+        if matches!(tracking.life, Startup::Saving(ticket) if saver.permit(ticket).is_some()) {
+            tracking.life = Startup::Watching;
+            cx.effects.push(Effect::Info(format!("watching {}", cx.settings.repository)));
+        }
+
+        runs.step(cx, Some(view), state, claims, saver);
+        tracking.has_unpublished = publishing.step(cx, view, state, work);
+    }
+
+    fn keep_claims(&mut self) {
+        let Self { cx, state, remote, work, publishing, tracking, .. } = self;
+        let claims = &mut work.claims;
+        if !claims.is_shared {
+            return;
+        }
+        let can_start = cx.is_working() && cx.host.disk_full.is_none();
+        let is_needed = |work: &Work, key: &ClaimKey| match work.stage() {
+            Stage::Started => claims.holds(key) || claims.holder(key) == Holder::Nobody,
+            // Until its result is published, only the claim tells the others that it has run.
+            Stage::Ended | Stage::Parked(_) => claims.holds(key) && !publishing.results.is_published(work),
+            Stage::Waiting => claims.holds(key) && can_start,
+            // A takeover that has yet to be confirmed.
+            Stage::Elsewhere(_) => claims.holds(key) && !matches!(claims.holder(key), Holder::Live(_)),
+            Stage::Yielded => false,
+        };
+        let holds_any = claims.held().next().is_some();
+        let keyed =
+            state.board.iter().filter(|work| holds_any || work.is_started()).map(|work| (work, work.id().key()));
+        let mut needed: BTreeSet<_> = keyed.filter(|(work, key)| is_needed(work, key)).map(|(_, key)| key).collect();
+        if cx.is_working() {
+            needed.extend(work.queues.claims());
+        }
+        if matches!(tracking.life, Startup::Inheriting) {
+            needed.extend(claims.held().cloned());
+        }
+
+        let now = cx.now.wall;
+        claims.step(cx, &remote.trust.authority, needed, || state.tick(now));
+    }
+}
+
+impl Publishing {
+    /// Tells whether any check is still to be published.
+    fn step(&mut self, cx: &mut Context, view: &View, state: &mut RepoState, work: &mut Working) -> bool {
+        let Self { closer, results, logs, ration } = self;
+        closer.step(cx, &state.board);
+        logs.step(cx, view, &mut state.board, logs::Neighbours { runs: &work.runs, closer, results, ration });
+
+        // A result vouches for its log, and goes together with all else that is known of its commit.
+        let notices = Notices { pauses: work.queues.pauses(), logs_owed: logs.owed(&state.board) };
+        let has_unpublished = closer.is_busy() || results.step(cx, view, state, ration, notices).unwrap_or(true);
+        self.forget(cx, view, state, work);
+        has_unpublished
+    }
+
+    /// Takes off the board what needs it no more.
+    fn forget(&mut self, cx: &mut Context, view: &View, state: &mut RepoState, work: &mut Working) {
+        let Self { closer, results, logs, .. } = self;
+        let is_settled = |work: &&Work| matches!(work.stage(), Stage::Ended | Stage::Yielded);
+        let mut excess = state.board.iter().filter(is_settled).count().saturating_sub(MAX_UNPUBLISHED);
+        state.board.retain(|settled| {
+            let id = settled.id();
+            if !is_settled(&settled) || work.runs.has_slot(id) {
+                return true;
+            }
+            let (is_done, is_in_mirror) = if settled.has_yielded() {
+                let is_withdrawn =
+                    !results.is_under_way() && matches!(results.needs_update(cx, view, settled), Ok(false));
+                (is_withdrawn && !results.is_behind(), is_withdrawn)
+            } else {
+                let is_done = results.is_published(settled) && !logs.is_owed(settled);
+                (is_done && closer.is_closed(id), results.is_written(settled) && results.is_behind())
+            };
+            if !is_done && !(is_in_mirror && excess > 0) {
+                return true;
+            }
+            excess = excess.saturating_sub(1);
+            closer.forget(id);
+            results.forget(id);
+            logs.forget(id);
+            work.runs.forget(id);
+            false
+        });
+    }
+}

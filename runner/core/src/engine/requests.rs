@@ -1,0 +1,127 @@
+//! Keeping up with the requests, and noticing when they have been rewound.
+
+use std::time::Duration;
+
+use super::context::{Context, Trouble};
+use super::facts::Known;
+use super::query::Requests;
+use crate::check::CheckId;
+use crate::ledger::{Applied, Ledger, PullState};
+use crate::oid::Oid;
+use crate::record::Authority;
+use crate::state::RepoState;
+use crate::text;
+
+const REF: &str = "refs/knotless/requests";
+/// A runner with no memory of a repository honours only reruns as recent as this.
+const FIRST_SIGHT_RERUNS: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Default)]
+pub struct RequestReader {
+    pub ledger: Ledger,
+    /// The ledger has been brought up to the stored cursor, without acting on any of that again.
+    has_replayed: bool,
+    /// Asked for, and not yet planned.
+    pub reruns: Vec<CheckId>,
+    /// The ref's last head that did not follow on from what had been read.
+    rejected: Option<Option<Oid>>,
+    pub rewind: Trouble,
+}
+
+impl RequestReader {
+    /// For a new trust file, under which other records may count.
+    pub fn start_over(&mut self) {
+        *self = Self { rewind: std::mem::take(&mut self.rewind), ..Self::default() };
+    }
+
+    /// Returns once the ledger is at `head`, or cannot get there.
+    pub fn step(
+        &mut self,
+        cx: &mut Context,
+        state: &RepoState,
+        authority: &Authority,
+        head: Option<&Oid>,
+    ) -> Known<()> {
+        if self.rejected.as_ref().is_some_and(|rejected| rejected.as_ref() == head) {
+            return Ok(());
+        }
+        let is_whole = self.replay(cx, state, authority)? && self.read_up_to(cx, state, authority, head)?;
+
+        self.rejected = (!is_whole).then(|| head.cloned());
+        if !is_whole {
+            let read = self.ledger.head.as_ref().or(state.requests.as_ref()).map_or("", Oid::as_str);
+            let restore = format!("{} {read}:{REF}", cx.settings.restore_command);
+            let message = format!(
+                "{REF} was rewound or deleted; it is ignored and nothing lands until it is restored: {restore}"
+            );
+            self.rewind.raise(cx, &message);
+        } else if self.rewind.clear() {
+            cx.info(&format!("{REF} is whole again"));
+        }
+        Ok(())
+    }
+
+    /// Moves the cursor, once all that was asked for is on the board.
+    pub fn mark_read(&self, state: &mut RepoState) {
+        if !self.has_replayed || !self.reruns.is_empty() || self.ledger.head.is_none() {
+            return;
+        }
+        state.requests.clone_from(&self.ledger.head);
+        for (name, record) in &self.ledger.secrets {
+            if state.secrets.get(name).is_none_or(|seen| seen.sequence < record.sequence) {
+                state.secrets.insert(name.clone(), record.into());
+            }
+        }
+    }
+
+    fn replay(&mut self, cx: &mut Context, state: &RepoState, authority: &Authority) -> Known<bool> {
+        if self.has_replayed {
+            return Ok(true);
+        }
+        if !self.read_up_to(cx, state, authority, state.requests.as_ref())? {
+            return Ok(false);
+        }
+        self.has_replayed = true;
+
+        // Read again, perhaps under another trust file: a pull must not leave its queue in silence.
+        for pull in self.ledger.pulls.values().filter(|pull| pull.state == PullState::Open) {
+            if let Some(why) = &pull.unheeded {
+                cx.warn(&format!("ignored the request to queue pull #{}: {why}", pull.number));
+            }
+        }
+        Ok(true)
+    }
+
+    /// Tells whether `head` follows on from what has been read.
+    fn read_up_to(
+        &mut self,
+        cx: &mut Context,
+        state: &RepoState,
+        authority: &Authority,
+        head: Option<&Oid>,
+    ) -> Known<bool> {
+        while self.ledger.head.as_ref() != head {
+            let Some(head) = head else { return Ok(false) };
+            let Requests::Read(records) = cx.requests(head, self.ledger.head.as_ref())? else {
+                // Rubbish in the place of a ref that never held a request hides nothing.
+                return Ok(self.has_replayed && self.ledger.head.is_none());
+            };
+            for (commit, record) in records.iter() {
+                let applied = self.ledger.apply(commit.clone(), record, authority);
+                if self.has_replayed {
+                    self.act_on(cx, state, applied);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    fn act_on(&mut self, cx: &mut Context, state: &RepoState, applied: Applied) {
+        match applied {
+            Applied::Rerun { time, .. } if state.refs.is_none() && cx.now.wall.since(time) > FIRST_SIGHT_RERUNS => {}
+            Applied::Rerun { check, .. } => self.reruns.push(check),
+            Applied::Ignored { what, why } => cx.warn(&format!("ignored {}: {why}", text::line(&what, 200))),
+            Applied::None => {}
+        }
+    }
+}
