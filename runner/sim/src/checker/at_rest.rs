@@ -1,0 +1,86 @@
+//! What must hold once every fault has healed and all work has ended.
+
+use std::collections::BTreeMap;
+
+use knotless_core::check::{Check, Event};
+use knotless_core::names::RefName;
+use knotless_core::oid::Oid;
+
+use crate::people::PullState;
+use crate::world::World;
+
+impl World {
+    /// Nothing is pending on the remote or in any runner.
+    pub(crate) fn has_ended_all_work(&self) -> bool {
+        self.machines.iter().all(|machine| machine.process.as_ref().is_some_and(|process| process.engine.is_idle()))
+            && self.unfinished().is_none()
+    }
+
+    pub(crate) fn unfinished(&self) -> Option<String> {
+        let mut numbered = (1..).zip(&self.people.pulls);
+        if let Some((number, _)) = numbered.find(|(_, pull)| matches!(pull.state, PullState::Queued(_))) {
+            return Some(format!("pull #{number} is still queued"));
+        }
+        if let Some(check) = self.remote.checks().find(|check| !check.status.has_ended()) {
+            return Some(format!("{} is still {} by {}: {}", check.id, check.status, check.runner, check.reason));
+        }
+        let claims = self.remote.claims().find(|claims| !claims.held.is_empty())?;
+        Some(format!("{} still claims {:?}", claims.runner, claims.held))
+    }
+
+    /// `seen` has the refs as they were at first sight.
+    pub(crate) fn check_rest(&mut self, seen: &BTreeMap<RefName, Oid>) {
+        let found = (self.unchecked_tip(seen))
+            .or_else(|| self.unmerged_landing())
+            .or_else(|| self.missing_log())
+            .or_else(|| self.leftover_state());
+        if let Some(violation) = found {
+            self.checker.violated(violation);
+        }
+    }
+
+    fn unchecked_tip(&self, seen: &BTreeMap<RefName, Oid>) -> Option<String> {
+        // A ref that came back to where a runner last saw it is no news to that runner.
+        let is_news = |(name, tip): &(&RefName, &Oid)| {
+            seen.get(*name) != Some(tip) && self.checker.tips[*name].iter().filter(|was| was.as_ref() == Some(tip)).count() == 1
+        };
+        for (name, tip) in self.remote.refs.tips.iter().filter(is_news) {
+            for workflow in self.commits.workflows(tip).iter().filter_map(|file| file.workflow.as_ref()) {
+                let trigger = workflow.on.push.as_ref();
+                let is_due = trigger.is_some_and(|trigger| trigger.refs.matches(name) && trigger.paths.is_none());
+                let is_its = |check: &Check| {
+                    let id = &check.id;
+                    id.workflow == workflow.name && id.target.git_ref == *name && id.target.event == Event::Push
+                };
+                if is_due && !self.remote.checks_of(tip).any(is_its) {
+                    return Some(format!("{name} at {} has no check {}", tip.short(), workflow.name));
+                }
+            }
+        }
+        None
+    }
+
+    fn unmerged_landing(&self) -> Option<String> {
+        (1..).zip(&self.people.pulls).find_map(|(number, pull)| {
+            let tip = self.remote.refs.tips.get(&pull.proposal.base)?;
+            let trailer = format!("Knotless-Pull: {number} ");
+            let has_landed = self.commits.history(tip).any(|(_, commit)| commit.message.contains(&trailer));
+            let is_merged = matches!(pull.state, PullState::Merged(_));
+            (has_landed && !is_merged).then(|| format!("pull #{number} has landed, and is {:?}", pull.state))
+        })
+    }
+
+    /// A log that was still on its way goes with the disk that held it.
+    fn missing_log(&self) -> Option<String> {
+        let is_missing = |check: &&Check| check.log.as_ref().map(|log| log.bytes) > self.remote.log_bytes(check);
+        let check = self.remote.checks().filter(|check| check.log_note.is_none()).find(is_missing)?;
+        (!self.checker.has_lost_state).then(|| format!("the log of {} by {} is not on the remote", check.id, check.runner))
+    }
+
+    fn leftover_state(&self) -> Option<String> {
+        self.machines.iter().find_map(|machine| {
+            let board = machine.stored_state()["board"].take();
+            board.as_array().is_some_and(|board| !board.is_empty()).then(|| format!("{} still stores {board}", machine.name))
+        })
+    }
+}
