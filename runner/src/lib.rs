@@ -16,22 +16,23 @@
 mod ansi;
 mod cli;
 mod disk;
+mod driver;
 mod executor;
 mod flag_values;
-mod forge;
 mod format;
 mod git;
 mod mirror;
 mod options;
+mod records;
 mod run;
 mod secrets;
 mod state;
+mod status;
 mod util;
-mod watch;
 mod web;
 
 #[doc(hidden)]
 pub use cli::main;
 pub use executor::Executor;
 pub use options::Options;
-pub use watch::{Error, Summary, watch};
+pub use driver::{Error, Summary, watch};

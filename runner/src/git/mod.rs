@@ -1,10 +1,8 @@
 //! The `git` command, which is used so that credentials and remote helpers just work.
 
-mod import;
-mod merge;
-mod objects;
 mod remote;
 mod transfer;
+mod write;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -15,15 +13,14 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
 use knotless_core::oid::Oid;
-use rustix::process::{Pid, Signal};
+use knotless_core::units::show_duration;
+use rustix::process::{Pid, Resource, Rlimit, Signal};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 
-pub use self::import::{Content, Draft, Start};
-pub use self::merge::{Merged, identity};
-pub use self::objects::Objects;
 pub use self::remote::Remote;
-pub use self::transfer::{Listing, Pushed};
+pub use self::transfer::{Listing, PUSH_WITHIN};
+pub use self::write::{Change, Draft, Start, identity};
 use crate::util;
 
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -34,6 +31,15 @@ const MAX_OUTPUT: u64 = 256 << 20;
 const SETTINGS: &str = "[core]\n\tbare = true\n\thooksPath = /dev/null\n\tattributesFile = /dev/null\n\tcompression = 1\n\
     [gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n[commit]\n\tgpgSign = false\n[push]\n\tgpgSign = false\n\
     \tfollowTags = false\n[i18n]\n\tcommitEncoding = UTF-8\n[log]\n\tshowSignature = false\n";
+
+/// Git was stopped, for taking too long or for saying too much.
+#[derive(Debug, thiserror::Error)]
+pub enum Overrun {
+    #[error("git gave no answer within {}", show_duration(*.0))]
+    Time(Duration),
+    #[error("git's output is larger than {} MiB", MAX_OUTPUT >> 20)]
+    Output,
+}
 
 /// A repository on this machine.
 #[derive(Clone)]
@@ -84,6 +90,7 @@ pub struct Call {
     command: Command,
     input: Vec<u8>,
     patience: Duration,
+    max_file_size: Option<u64>,
     grouped: bool,
 }
 
@@ -108,7 +115,7 @@ impl Call {
             // A group of its own is spared the terminal's Ctrl-C during a drain, and can be ended with its ssh.
             command.env("GIT_TERMINAL_PROMPT", "0").process_group(0);
         }
-        Self { command, input: Vec::new(), patience: PATIENCE, grouped: !interactive }
+        Self { command, input: Vec::new(), patience: PATIENCE, max_file_size: None, grouped: !interactive }
     }
 
     pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
@@ -136,7 +143,14 @@ impl Call {
         self
     }
 
-    fn spawn(&mut self) -> Result<Child> {
+    /// Git dies rather than write a larger file. It holds for what git does once it has read its input.
+    pub fn max_file_size(mut self, bytes: u64) -> Self {
+        self.max_file_size = Some(bytes);
+        self
+    }
+
+    /// With all three streams piped. It is killed when it is dropped.
+    pub fn spawn(&mut self) -> Result<Child> {
         self.command.spawn().context("cannot start git, which must be installed")
     }
 
@@ -144,6 +158,10 @@ impl Call {
     pub async fn output(mut self) -> Result<Output> {
         let mut process = Process { child: self.spawn()?, grouped: self.grouped };
         let child = &mut process.child;
+        if let Some(bytes) = self.max_file_size {
+            limit_files(child, bytes);
+        }
+
         let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let feed = async {
             if let Some(mut stdin) = stdin {
@@ -156,8 +174,7 @@ impl Call {
             let ((), stdout, stderr) = tokio::try_join!(feed, read_bounded(stdout), read_bounded(stderr))?;
             anyhow::Ok(Output { status: child.wait().await?, stdout, stderr })
         };
-        let limit = knotless_core::units::show_duration(self.patience);
-        tokio::time::timeout(self.patience, all).await.with_context(|| format!("git gave no answer within {limit}"))?
+        tokio::time::timeout(self.patience, all).await.map_err(|_| Overrun::Time(self.patience))?
     }
 
     pub async fn bytes(self) -> Result<Vec<u8>> {
@@ -185,10 +202,23 @@ struct Process {
 impl Drop for Process {
     fn drop(&mut self) {
         // There is an id only until the child is reaped, and until then the group is certainly ours.
-        if let Some(group) = self.child.id().filter(|_| self.grouped).and_then(|id| Pid::from_raw(id.try_into().ok()?))
-        {
+        if let Some(group) = pid(&self.child).filter(|_| self.grouped) {
             let _ = rustix::process::kill_process_group(group, Signal::TERM);
         }
+    }
+}
+
+fn pid(child: &Child) -> Option<Pid> {
+    Pid::from_raw(child.id()?.try_into().ok()?)
+}
+
+fn limit_files(child: &Child, bytes: u64) {
+    let Some(pid) = pid(child) else { return };
+
+    // The signal for a file that is too large would leave a core file.
+    for (resource, most) in [(Resource::Fsize, bytes), (Resource::Core, 0)] {
+        // It fails only if git has ended, or its limit is lower already.
+        let _ = rustix::process::prlimit(Some(pid), resource, Rlimit { current: Some(most), maximum: Some(most) });
     }
 }
 
@@ -197,13 +227,13 @@ async fn read_bounded(stream: Option<impl AsyncRead + Unpin>) -> Result<Vec<u8>>
     if let Some(stream) = stream
         && stream.take(MAX_OUTPUT).read_to_end(&mut bytes).await? as u64 == MAX_OUTPUT
     {
-        bail!("git's output is larger than {} MiB", MAX_OUTPUT >> 20);
+        bail!(Overrun::Output);
     }
     Ok(bytes)
 }
 
 /// What git said, on one line and without its stock advice.
-fn complaint(output: &Output) -> String {
+pub fn complaint(output: &Output) -> String {
     let said = String::from_utf8_lossy(&output.stderr);
     let advice = ["hint:", "Please make sure", "and the repository exists", "error: failed to push some refs"];
     let lines = said.lines().map(str::trim).filter(|line| !advice.iter().any(|start| line.starts_with(start)));

@@ -5,12 +5,13 @@ use std::process::Output;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use knotless_core::engine::Pushed;
 use knotless_core::oid::Oid;
 
-use super::{Git, Remote, complaint};
+use super::{Call, Git, Remote, complaint};
 
 const LIST_WITHIN: Duration = Duration::from_secs(60);
-const PUSH_WITHIN: Duration = Duration::from_secs(180);
+pub const PUSH_WITHIN: Duration = Duration::from_secs(180);
 const FETCH_WITHIN: Duration = Duration::from_secs(3600);
 
 /// A repository's refs.
@@ -43,20 +44,27 @@ impl Listing {
     pub fn commit(&self, name: &str) -> Option<&Oid> {
         self.peeled.get(name).or_else(|| self.refs.get(name))
     }
-}
 
-#[derive(Debug, PartialEq)]
-pub enum Pushed {
-    Done,
-    /// Somebody else moved the ref first.
-    Stale,
-    Refused(String),
+    /// Makes one ref what it is in `other`.
+    pub fn copy_ref(&mut self, name: &str, other: &Self) {
+        for (mine, theirs) in [(&mut self.refs, &other.refs), (&mut self.peeled, &other.peeled)] {
+            match theirs.get(name) {
+                Some(oid) => mine.insert(name.to_owned(), oid.clone()),
+                None => mine.remove(name),
+            };
+        }
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
+        self.refs.retain(|name, _| keep(name));
+        self.peeled.retain(|name, _| keep(name));
+    }
 }
 
 impl Git {
     pub async fn list(&self, remote: &Remote) -> Result<Listing> {
-        let output = self.call(["ls-remote", "--symref", remote.url()]).patience(LIST_WITHIN).output().await?;
-        if output.status.success() { Ok(Listing::parse(&output.stdout)) } else { Err(failure(remote, &output)) }
+        let call = self.call(["ls-remote", "--symref", remote.url()]).patience(LIST_WITHIN);
+        Ok(Listing::parse(&call.transfer(remote).await?))
     }
 
     /// This repository's own refs; with names, only those.
@@ -70,42 +78,50 @@ impl Git {
         }
     }
 
-    /// Each of `names` may end in `*`, and lands under the same name.
-    pub async fn fetch(&self, remote: &Remote, names: &[&str], options: &[&str]) -> Result<()> {
+    /// A fetch of the refspecs that are given as its input. `settings` are such as `-c` takes.
+    pub fn fetch_call(&self, remote: &Remote, settings: &[&str], options: &[&str]) -> Call {
         let quiet =
             ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules"];
-        let call = self.call(quiet).args(options).args(["--stdin", remote.url()]).patience(FETCH_WITHIN);
-        let output =
-            call.input(names.iter().map(|name| format!("+{name}:{name}\n")).collect::<String>()).output().await?;
-        if output.status.success() { Ok(()) } else { Err(failure(remote, &output)) }
+        let call = self.call(settings.iter().flat_map(|setting| ["-c", setting]));
+        call.args(quiet).args(options).args(["--stdin", remote.url()]).patience(FETCH_WITHIN)
     }
 
     /// Moves a ref, if it is still at `expected`.
-    pub async fn swap(&self, remote: &Remote, name: &str, expected: Option<&Oid>, new: &Oid) -> Result<Pushed> {
+    pub async fn swap(&self, remote: &Remote, name: &str, expected: Option<&Oid>, new: &Oid, patience: Duration) -> Pushed {
         let lease = format!("--force-with-lease={name}:{}", expected.map_or("", Oid::as_str));
-        self.push(remote, &lease, &[(name, new)]).await
+        self.push(remote, &lease, name, new, patience).await
     }
 
     /// Asks whether we may push at all, and changes nothing.
     pub async fn probe(&self, remote: &Remote) -> Result<()> {
         let call = self.call(["push", "--dry-run", "--no-verify", remote.url(), ":refs/knotless/probe"]);
-        let output = call.patience(LIST_WITHIN).output().await?;
-        if output.status.success() { Ok(()) } else { Err(failure(remote, &output)) }
+        call.patience(LIST_WITHIN).transfer(remote).await.map(drop)
     }
 
-    /// Sets refs that only we write.
-    pub async fn overwrite(&self, remote: &Remote, refs: &[(&str, &Oid)]) -> Result<Pushed> {
-        self.push(remote, "--force", refs).await
+    /// Sets a ref that only we write.
+    pub async fn overwrite(&self, remote: &Remote, name: &str, new: &Oid) -> Pushed {
+        self.push(remote, "--force", name, new, PUSH_WITHIN).await
     }
 
-    async fn push(&self, remote: &Remote, how: &str, refs: &[(&str, &Oid)]) -> Result<Pushed> {
-        let call = self.call(["push", "--porcelain", "--no-verify", how, remote.url()]).patience(PUSH_WITHIN);
-        let output = call.args(refs.iter().map(|(name, oid)| format!("{oid}:{name}"))).output().await?;
-        if output.status.success() {
-            return Ok(Pushed::Done);
-        }
-        let (table, said) = (String::from_utf8_lossy(&output.stdout), remote.redact(&complaint(&output)));
-        judge_push(&table, &said).ok_or_else(|| failure(remote, &output))
+    async fn push(&self, remote: &Remote, how: &str, name: &str, new: &Oid, patience: Duration) -> Pushed {
+        let call = self.call(["push", "--porcelain", "--no-verify", how, remote.url(), &format!("{new}:{name}")]);
+        let output = match call.patience(patience).output().await {
+            Ok(output) if output.status.success() => return Pushed::Done,
+            Ok(output) => output,
+            Err(error) => return Pushed::Failed(format!("{error:#}")),
+        };
+
+        let table = String::from_utf8_lossy(&output.stdout);
+        let said = remote.redact(&complaint(&output));
+        judge_push(&table, &said).unwrap_or_else(|| Pushed::Failed(failure(remote, &output).to_string()))
+    }
+}
+
+impl Call {
+    /// Runs a command that talks to `remote`, whose address its error may quote.
+    pub async fn transfer(self, remote: &Remote) -> Result<Vec<u8>> {
+        let output = self.output().await?;
+        if output.status.success() { Ok(output.stdout) } else { Err(failure(remote, &output)) }
     }
 }
 
@@ -119,7 +135,7 @@ fn judge_push(table: &str, said: &str) -> Option<Pushed> {
         return any(said, &forbidden).then(|| Pushed::Refused(said.to_owned()));
     };
     let races =
-        ["but expected", "reference already exists", "incorrect old value", ".lock': file exists", "stale info"];
+        ["but expected", "reference already exists", "incorrect old value", ".lock': file exists", "stale info", "cannot lock references"];
     if summary.starts_with("[remote failure]") {
         None
     } else if summary.starts_with("[rejected]") || any(said, &races) || any(summary, &races) {

@@ -1,0 +1,106 @@
+//! Questions about history.
+
+use std::collections::BTreeMap;
+use std::process::Output;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use knotless_core::oid::Oid;
+use knotless_core::queue::Entry;
+use knotless_core::trust;
+
+use super::Mirror;
+use crate::git::{Call, Overrun, complaint};
+
+/// A small tree can name billions of files.
+pub(super) const COMPARE_WITHIN: Duration = Duration::from_secs(20);
+const TRAILER: &str = "Knotless-Pull: ";
+
+impl Mirror {
+    /// A rename counts as both of its paths. `None` where `from` is gone, or the difference is too large to list.
+    pub async fn changed(&self, from: &Oid, to: &Oid) -> Result<Option<Vec<Vec<u8>>>> {
+        if self.lacks(&[from]).await? {
+            return Ok(None);
+        }
+
+        let call = self.git.call(["diff-tree", "-r", "-z", "--name-only", "--no-renames", from.as_str(), to.as_str()]);
+        match self.slow_bytes(call.patience(COMPARE_WITHIN)).await {
+            Ok(paths) => Ok(Some(paths.split(|&byte| byte == 0).filter(|path| !path.is_empty()).map(Vec::from).collect())),
+            Err(error) if error.is::<Overrun>() => Ok(None),
+            Err(error) if error.to_string().contains("exceeded maximum allowed tree depth") => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn merge_base(&self, one: &Oid, other: &Oid) -> Result<Option<Oid>> {
+        if self.lacks(&[one, other]).await? {
+            return Ok(None);
+        }
+
+        let output = self.slow_output(self.git.call(["merge-base", one.as_str(), other.as_str()])).await?;
+        // Status 1 says that there is none, but so it does after failing to read a commit.
+        if !output.status.success() && String::from_utf8_lossy(&output.stderr).contains("Could not read") {
+            bail!("{}", complaint(&output));
+        }
+        Ok(String::from_utf8_lossy(&output.stdout).trim().parse().ok())
+    }
+
+    /// The blobs of the trust file's last 20 versions along the commit's first parents, newest first.
+    pub async fn trust_history(&self, commit: &Oid) -> Result<Vec<Option<Oid>>> {
+        let call = self.git.call(["rev-list", "--first-parent", "--max-count=20", commit.as_str(), "--", trust::FILE]);
+        let commits = String::from_utf8(self.slow_bytes(call).await?)?;
+
+        let mut versions = Vec::new();
+        for commit in commits.lines() {
+            versions.push(self.trust_blob(&commit.parse()?).await?);
+        }
+        Ok(versions)
+    }
+
+    /// The commit, in `tip`'s history since it parted from the entry's head, whose message ends with its trailer.
+    pub async fn landing(&self, tip: &Oid, entry: &Entry) -> Result<Option<Oid>> {
+        // Git is told to ignore the head's absence, and would ignore the tip's too.
+        self.objects.get(tip, 0).await?;
+
+        let trailer = entry.trailer();
+        let range = ["--fixed-strings", &format!("--grep={trailer}"), "--ignore-missing", tip.as_str(), &format!("^{}", entry.head)];
+        Ok(self.trailers(&range).await?.remove(&trailer))
+    }
+
+    /// The squash commits among the last 1,000 commits of this history, by trailer.
+    pub async fn landings(&self, tip: &Oid) -> Result<BTreeMap<String, Oid>> {
+        self.trailers(&["--max-count=1000", tip.as_str()]).await
+    }
+
+    async fn trailers(&self, range: &[&str]) -> Result<BTreeMap<String, Oid>> {
+        let log = self.slow_bytes(self.git.call(["log", "-z", "--format=%H%n%B"]).args(range)).await?;
+        let log = String::from_utf8_lossy(&log);
+        let landing = |commit: &str| {
+            let trailer = commit.lines().last().filter(|line| line.starts_with(TRAILER))?;
+            Some((trailer.to_owned(), commit.lines().next()?.parse().ok()?))
+        };
+        // Oldest first, so that the newest of two stays.
+        Ok(log.rsplit('\0').filter_map(landing).collect())
+    }
+
+    /// Whether any of these is absent from a mirror that is sound.
+    pub async fn lacks(&self, oids: &[&Oid]) -> Result<bool> {
+        for oid in oids {
+            if self.objects.find(oid, 0).await?.is_none() {
+                return self.confirm_sound().await.map(|()| true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Runs it beside the quick reads, and beside only a few of its kind.
+    pub(super) async fn slow_output(&self, call: Call) -> Result<Output> {
+        let _turn = self.slow_calls.acquire().await?;
+        call.output().await
+    }
+
+    pub async fn slow_bytes(&self, call: Call) -> Result<Vec<u8>> {
+        let _turn = self.slow_calls.acquire().await?;
+        call.bytes().await
+    }
+}
