@@ -17,8 +17,11 @@ mod ansi;
 mod cli;
 mod disk;
 mod executor;
+mod flag_values;
 mod forge;
+mod format;
 mod git;
+mod mirror;
 mod options;
 mod run;
 mod secrets;
@@ -29,5 +32,6 @@ mod web;
 
 #[doc(hidden)]
 pub use cli::main;
-pub use options::{Executor, Options};
+pub use executor::Executor;
+pub use options::Options;
 pub use watch::{Error, Summary, watch};

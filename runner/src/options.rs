@@ -6,24 +6,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
-use clap::{Args, FromArgMatches, ValueEnum};
+use clap::{Args, FromArgMatches};
 use knotless_core::units::{parse_duration, parse_size};
-use knotless_host::paths;
 
-use crate::executor::resources::{self, Cpu, Memory, Size, Toleration};
+use crate::executor::{Executor, SandboxFlags};
+use crate::flag_values::{address, log_size, positive_duration, positive_seconds};
 use crate::util;
-
-/// Where steps run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-#[non_exhaustive]
-pub enum Executor {
-    /// One Job for each run
-    Kubernetes,
-    /// One container for each run
-    Docker,
-    /// Straight on this machine, as this user, with no isolation
-    Shell,
-}
 
 /// What [`watch`](crate::watch()) is to do. Whatever is not set has the command line's default.
 pub struct Options(pub(crate) WatchFlags);
@@ -142,115 +130,4 @@ impl StateDir {
         std::path::absolute(dir.context("there is no home folder to keep state in\n  pass --state-dir DIR")?)
             .context("--state-dir")
     }
-}
-
-#[derive(Args, Clone)]
-#[command(next_help_heading = "Executor")]
-pub struct SandboxFlags {
-    /// Where steps run
-    #[arg(long, value_enum, default_value_t = Executor::Kubernetes)]
-    pub executor: Executor,
-    /// For a workflow without `image`
-    #[arg(long, value_name = "IMAGE", default_value = "buildpack-deps:bookworm-scm")]
-    pub default_image: String,
-    /// The CPU that a run requests
-    #[arg(long, value_name = "Q", default_value = "250m")]
-    pub cpu: Cpu,
-    /// The memory that a run requests and is limited to [default: none]
-    #[arg(long, value_name = "Q")]
-    pub memory: Option<Memory>,
-    /// A size that a workflow can name with `executor:`, such as large=2,3Gi
-    #[arg(long, value_name = "NAME=CPU,MEMORY", value_parser = resources::named_size)]
-    pub size: Vec<(String, Size)>,
-    /// How long a run may wait for its node and its image, time behind our own pods aside
-    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = positive_duration)]
-    pub start_timeout: Duration,
-    /// Run steps as this user, in a pod that meets the restricted Pod Security level
-    #[arg(long, value_name = "UID", value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
-    pub run_as: Option<u32>,
-    /// A build of the agent for another architecture
-    #[arg(long, value_name = "FILE")]
-    pub agent: Option<PathBuf>,
-    /// How long an agent, and a reader of checks, waits for a silent runner
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = agent_timeout)]
-    pub agent_timeout: Duration,
-    #[command(flatten)]
-    pub cluster: ClusterFlags,
-}
-
-#[derive(Args, Clone)]
-#[command(next_help_heading = "Kubernetes")]
-pub struct ClusterFlags {
-    /// [default: $KUBECONFIG, then /etc/knotless/tenant.kubeconfig, then ~/.kube/config]
-    #[arg(long, value_name = "FILE")]
-    pub kubeconfig: Option<PathBuf>,
-    /// [default: the kubeconfig's current context]
-    #[arg(long, value_name = "NAME")]
-    pub context: Option<String>,
-    /// [default: the context's, then knotless-runs]
-    #[arg(long, value_name = "NAME", value_parser = knotless_host::kubeconfig::namespace)]
-    pub namespace: Option<String>,
-    /// Carry the stream through this kubectl, for a proxy that passes no WebSocket
-    #[arg(long, value_name = "PATH")]
-    pub kubectl: Option<PathBuf>,
-    /// A Secret of the namespace with which nodes pull images
-    #[arg(long, value_name = "NAME")]
-    pub image_pull_secret: Vec<String>,
-    /// Run only on nodes with this label
-    #[arg(long, value_name = "KEY=VALUE", value_parser = resources::label)]
-    pub node_selector: Vec<(String, String)>,
-    /// A taint that the pods tolerate
-    #[arg(long, value_name = "KEY[=VALUE][:EFFECT]")]
-    pub toleration: Vec<Toleration>,
-    /// The pods' RuntimeClass
-    #[arg(long, value_name = "NAME")]
-    pub runtime_class: Option<String>,
-    /// A private range that steps may reach, besides DNS and public addresses
-    #[arg(long, value_name = "CIDR")]
-    pub allow_egress: Vec<ipnet::IpNet>,
-}
-
-impl ClusterFlags {
-    pub fn kubeconfigs(&self) -> Vec<PathBuf> {
-        let installed = PathBuf::from(paths::TENANT_KUBECONFIG);
-        match (&self.kubeconfig, env::var_os("KUBECONFIG").filter(|list| !list.is_empty()), env::home_dir()) {
-            (Some(file), ..) => vec![file.clone()],
-            (_, Some(list), _) => env::split_paths(&list).collect(),
-            (_, _, Some(home)) if !installed.exists() => vec![home.join(".kube/config")],
-            _ => vec![installed],
-        }
-    }
-}
-
-pub fn seconds(text: &str) -> Result<Duration, String> {
-    let bare = text.parse().ok().filter(|seconds| *seconds <= 1e9).map(Duration::try_from_secs_f64);
-    match bare {
-        Some(Ok(duration)) => Ok(duration),
-        _ => parse_duration(text).map_err(|_| "expected a number of seconds, such as 10 or 0.5".to_owned()),
-    }
-}
-
-fn positive_seconds(text: &str) -> Result<Duration, String> {
-    at_least(seconds(text)?, Duration::from_millis(1), "1ms")
-}
-
-fn positive_duration(text: &str) -> Result<Duration, String> {
-    at_least(parse_duration(text)?, Duration::from_secs(1), "1s")
-}
-
-fn agent_timeout(text: &str) -> Result<Duration, String> {
-    at_least(parse_duration(text)?, Duration::from_secs(5), "5s, to outlast two heartbeats")
-}
-
-fn log_size(text: &str) -> Result<u64, String> {
-    at_least(parse_size(text)?, 4 << 10, "4KiB")
-}
-
-fn at_least<T: PartialOrd>(value: T, least: T, shown: &str) -> Result<T, String> {
-    if value < least { Err(format!("must be at least {shown}")) } else { Ok(value) }
-}
-
-fn address(text: &str) -> Result<SocketAddr, String> {
-    let text = text.strip_prefix("localhost:").map_or(text.to_owned(), |port| format!("127.0.0.1:{port}"));
-    text.parse().map_err(|_| "expected an address and a port, such as 127.0.0.1:8080".to_owned())
 }

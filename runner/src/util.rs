@@ -6,6 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{env, fs, io};
 
+use knotless_core::cause::Cause;
 use sha2::{Digest, Sha256};
 
 pub fn now_ms() -> u64 {
@@ -67,20 +68,32 @@ pub fn remove_tree(path: &Path) {
     }
 }
 
+/// The cause for a failure on the runner's own host.
+pub fn host_failure(doing: &str, error: &dyn std::fmt::Display) -> Cause {
+    let message = format!("{doing}: {error:#}");
+    let full = ["No space left", "Disk quota exceeded", "Out of diskspace"].iter().any(|sign| message.contains(sign));
+    if full { Cause::Disk(message) } else { Cause::Host(message) }
+}
+
 /// Says a thing once, and not again until it has been put right or has changed.
 #[derive(Default)]
-pub struct Complaint(Option<(String, String)>);
+pub struct WarnOnce(Option<Warning>);
 
-impl Complaint {
+struct Warning {
+    key: String,
+    message: String,
+}
+
+impl WarnOnce {
     pub fn raise(&mut self, message: String) {
         self.raise_as(message.clone(), &message);
     }
 
     /// For a message whose details change while the trouble, `key`, stays the same.
     pub fn raise_as(&mut self, key: String, message: &str) {
-        if self.0.as_ref().is_none_or(|(known, _)| *known != key) {
+        if self.0.as_ref().is_none_or(|last| last.key != key) {
             tracing::warn!("{message}");
-            self.0 = Some((key, message.to_owned()));
+            self.0 = Some(Warning { key, message: message.to_owned() });
         }
     }
 
@@ -90,7 +103,7 @@ impl Complaint {
     }
 
     pub fn message(&self) -> Option<&str> {
-        self.0.as_ref().map(|(_, message)| message.as_str())
+        self.0.as_ref().map(|warning| warning.message.as_str())
     }
 
     pub fn is_raised(&self) -> bool {

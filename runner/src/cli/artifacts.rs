@@ -11,7 +11,7 @@ use tar::EntryType;
 
 use super::refuse;
 use super::terminal::say;
-use crate::disk::{History, Kept};
+use crate::disk::{EndedCheck, History};
 use crate::git::Remote;
 use crate::options::StateDir;
 
@@ -41,14 +41,14 @@ impl Artifacts {
         let (dir, remote, commit) = (self.state.path()?, Remote::new(&self.repository)?, self.commit.to_lowercase());
         ensure!(commit.len() >= 4, "--commit takes at least 4 digits of a commit's id");
         let history = History::new(&dir);
-        let wanted = |Kept { repository, check }: &Kept| {
+        let wanted = |EndedCheck { repository, check }: &EndedCheck| {
             check.id.workflow == self.workflow
                 && check.id.target.commit.as_str().starts_with(&commit)
                 && remote.is_named(repository)
         };
         // A push's rather than a pull's, as `checks --commit` has it.
         let latest = history.ended().filter(wanted).max_by_key(|kept| (kept.check.id.target.event, kept.check.created));
-        let Some(Kept { repository, check }) = latest else {
+        let Some(EndedCheck { repository, check }) = latest else {
             refuse!(
                 "{} holds no run of {} at {commit} for {remote}\n  artifacts stay on the runner's host for 14 days: run this there, with its --state-dir",
                 dir.display(),

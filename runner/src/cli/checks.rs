@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::report::Subject;
 use super::session::{Repository, Session};
 use super::terminal::{LogPrinter, remark, say};
-use crate::options;
+use crate::flag_values;
 
 #[derive(Args)]
 pub struct Checks {
@@ -24,7 +24,7 @@ pub struct Checks {
     #[arg(long, value_name = "W")]
     workflow: Option<String>,
     /// Wait up to this long for checks to appear and to end; with --log, follow their logs
-    #[arg(long, value_name = "SECS", value_parser = options::seconds)]
+    #[arg(long, value_name = "SECS", value_parser = flag_values::seconds)]
     wait: Option<Duration>,
     /// Print the logs first; with --json, add them as `log`
     #[arg(long)]

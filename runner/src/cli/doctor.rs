@@ -13,9 +13,9 @@ use knotless_host::permissions::NEEDED;
 use kube::Api;
 
 use super::terminal::{paint, remark, say};
-use super::try_out::{Bench, Screen, Snapshot};
+use super::try_out::{ScratchRunner, Snapshot, TerminalReporter};
 use crate::disk::free_space;
-use crate::executor::kubernetes::{Cluster, Failure};
+use crate::executor::kubernetes::{ApiError, Cluster};
 use crate::git::{Git, Remote};
 use crate::options::WatchFlags;
 use crate::secrets::SecretsFile;
@@ -61,23 +61,23 @@ impl Doctor {
         findings.add("disk", flags.state.path().and_then(|dir| disk(&dir, flags.disk_floor)));
         let inspected = SecretsFile::new(flags.secrets.clone()).inspect(&remotes);
         findings.add("secrets", inspected.map(|warnings| warnings.first().cloned().unwrap_or("no faults".to_owned())));
-        match Bench::open(&flags.sandbox).await {
+        match ScratchRunner::open(&flags.sandbox).await {
             Err(error) => drop(findings.add(
                 if flags.sandbox.executor == crate::Executor::Kubernetes { "kubeconfig" } else { "executor" },
                 Err(error),
             )),
-            Ok(bench) => {
+            Ok(runner) => {
                 let mut usable = true;
-                if let Some(cluster) = bench.shop.backend.cluster() {
+                if let Some(cluster) = runner.context.backend.cluster() {
                     let files: Vec<_> = cluster.access.files.iter().map(|file| file.display().to_string()).collect();
                     findings.add("kubeconfig", Ok(format!("{}, namespace {}", files.join(":"), cluster.namespace)));
                     findings.add("token", token(cluster));
                     usable = permissions(cluster, &mut findings).await;
                 }
                 let smoke =
-                    if usable { smoke(&bench).await } else { Err(anyhow!("not tried; put the above right first")) };
+                    if usable { smoke(&runner).await } else { Err(anyhow!("not tried; put the above right first")) };
                 findings.add("smoke Job", smoke);
-                bench.close().await;
+                runner.close().await;
             }
         }
         Ok(findings.faults == 0)
@@ -140,7 +140,7 @@ async fn permissions(cluster: &Cluster, findings: &mut Findings) -> bool {
                 .await
             {
                 Ok(answer) => denied.extend(answer.status.is_none_or(|status| !status.allowed).then_some(*verb)),
-                Err(failure @ Failure::Token) => return findings.add("cluster", Err(failure.into())),
+                Err(failure @ ApiError::Token) => return findings.add("cluster", Err(failure.into())),
                 Err(failure) => {
                     return findings.add(
                         "cluster",
@@ -161,21 +161,21 @@ async fn permissions(cluster: &Cluster, findings: &mut Findings) -> bool {
     all
 }
 
-async fn smoke(bench: &Bench) -> Result<String> {
-    let tree = bench.scratch.path().join("smoke");
+async fn smoke(runner: &ScratchRunner) -> Result<String> {
+    let tree = runner.scratch.path().join("smoke");
     std::fs::create_dir_all(tree.join(workflow::DIR))?;
     std::fs::write(
         tree.join(workflow::DIR).join("doctor.yml"),
         "on: {}\nsteps: [{ name: smoke, run: test -f .git/HEAD }]\n",
     )?;
-    let snapshot = Snapshot::take(&tree, bench.scratch.path()).await?;
+    let snapshot = Snapshot::take(&tree, runner.scratch.path()).await?;
     let files = snapshot.workflows().await?;
     let workflow =
         files.first().and_then(|file| file.workflow.as_ref()).context("git's global ignore rules hide .knotless")?;
     remark!("running a smoke Job, which may wait for a node until --start-timeout");
-    let mut screen = Screen { printer: None, check: snapshot.check("doctor") };
-    bench.run(&snapshot, workflow, &mut screen).await;
+    let mut reporter = TerminalReporter { printer: None, check: snapshot.check("doctor") };
+    runner.run(&snapshot, workflow, &mut reporter).await;
     let advice = "check --default-image and the pod's flags; docs/reference/failures.md says what to do for each cause";
-    ensure!(screen.check.status == Status::Success, "{}\n  {advice}", screen.check.reason);
-    Ok(screen.check.reason)
+    ensure!(reporter.check.status == Status::Success, "{}\n  {advice}", reporter.check.reason);
+    Ok(reporter.check.reason)
 }

@@ -1,6 +1,6 @@
 //! `try`: a working tree's workflows, one after another, on the terminal.
 
-mod bench;
+mod scratch;
 mod snapshot;
 
 use std::path::PathBuf;
@@ -12,11 +12,11 @@ use knotless_core::check::{Check, Event, Status};
 use knotless_core::workflow::{self, Parsed, Workflow};
 use knotless_core::{plan, text};
 
-pub use self::bench::{Bench, Screen};
+pub use self::scratch::{ScratchRunner, TerminalReporter};
 pub use self::snapshot::Snapshot;
 use super::terminal::{self, LogPrinter, say};
-use crate::options::SandboxFlags;
-use crate::run::Witness;
+use crate::executor::SandboxFlags;
+use crate::run::RunReporter;
 
 #[derive(Args)]
 pub struct Try {
@@ -32,12 +32,13 @@ pub struct Try {
 
 impl Try {
     pub async fn run(self) -> Result<bool> {
-        let bench = Bench::open(&self.sandbox).await?;
-        let snapshot = Snapshot::take(&self.dir, bench.scratch.path())
+        let runner = ScratchRunner::open(&self.sandbox).await?;
+        let snapshot = Snapshot::take(&self.dir, runner.scratch.path())
             .await
             .with_context(|| format!("cannot read {}", self.dir.display()))?;
         let files = snapshot.workflows().await?;
         ensure!(!files.is_empty(), "{} has no workflows in {}", self.dir.display(), workflow::DIR);
+
         let is_on = |file: &&Parsed| {
             file.workflow.as_ref().is_none_or(|workflow| {
                 [Event::Push, Event::Pull, Event::Asked].iter().any(|event| plan::trigger(workflow, *event).is_some())
@@ -45,20 +46,25 @@ impl Try {
         };
         let mut order = Vec::new();
         match &self.workflow {
-            Some(name) if files.iter().any(|file| file.name == *name) => line_up(name, &files, &mut order),
+            Some(name) if files.iter().any(|file| file.name == *name) => add_in_order(name, &files, &mut order),
             Some(name) => bail!(
                 "--workflow: there is no {name}; there are: {}",
                 text::some_of(&files.iter().map(|file| file.name.clone()).collect::<Vec<_>>())
             ),
-            None => files.iter().filter(is_on).for_each(|file| line_up(&file.name, &files, &mut order)),
+            None => {
+                for file in files.iter().filter(is_on) {
+                    add_in_order(&file.name, &files, &mut order);
+                }
+            }
         }
         order.retain(|file| is_on(file) || Some(&file.name) == self.workflow.as_ref());
         ensure!(!order.is_empty(), "every workflow is off; name one with --workflow");
 
         let mut checks: Vec<Check> = Vec::new();
         for file in order {
-            let mut screen = Screen { printer: Some(LogPrinter::new()), check: snapshot.check(&file.name) };
-            screen.note(&format!("workflow {}", file.name));
+            let mut reporter = TerminalReporter { printer: Some(LogPrinter::new()), check: snapshot.check(&file.name) };
+            reporter.note(&format!("workflow {}", file.name));
+
             let failed = |workflow: &Workflow| {
                 checks
                     .iter()
@@ -67,14 +73,17 @@ impl Try {
             let obstacle = file.workflow.as_ref().map_or(Some(plan::broken(file)), |workflow| {
                 plan::unrunnable(workflow).or(failed(workflow).map(|check| Cause::After(check.id.workflow.clone())))
             });
-            match (obstacle, &file.workflow) {
-                (None, Some(workflow)) => bench.run(&snapshot, workflow, &mut screen).await,
-                (obstacle, _) => obstacle.into_iter().for_each(|cause| screen.check.end(cause.into())),
+            if let Some(cause) = obstacle {
+                reporter.check.end(cause.into());
+            } else if let Some(workflow) = &file.workflow {
+                runner.run(&snapshot, workflow, &mut reporter).await;
             }
-            screen.note(&format!("{}: {}", screen.check.status, screen.check.reason));
-            checks.push(screen.check);
+
+            reporter.note(&format!("{}: {}", reporter.check.status, reporter.check.reason));
+            checks.push(reporter.check);
         }
-        bench.close().await;
+        runner.close().await;
+
         for check in &checks {
             say!("{}\t{}\t{}", terminal::status(check.status), text::line(&check.id.workflow, 300), check.reason);
         }
@@ -83,12 +92,14 @@ impl Try {
 }
 
 /// Adds a workflow after those that it comes after. A cycle has made its members broken files, which end the walk.
-fn line_up<'a>(name: &str, files: &'a [Parsed], order: &mut Vec<&'a Parsed>) {
-    let Some(file) =
-        files.iter().find(|file| file.name == name).filter(|_| order.iter().all(|placed| placed.name != name))
-    else {
+fn add_in_order<'a>(name: &str, files: &'a [Parsed], order: &mut Vec<&'a Parsed>) {
+    if order.iter().any(|placed| placed.name == name) {
         return;
-    };
-    file.workflow.iter().flat_map(|workflow| &workflow.after).for_each(|earlier| line_up(earlier, files, order));
+    }
+    let Some(file) = files.iter().find(|file| file.name == name) else { return };
+
+    for earlier in file.workflow.iter().flat_map(|workflow| &workflow.after) {
+        add_in_order(earlier, files, order);
+    }
     order.push(file);
 }

@@ -1,4 +1,4 @@
-//! Caches at rest: one file for each base, holding a line of JSON and then the agent's archive.
+//! Caches at rest: one file for each key, holding a line of JSON and then the agent's archive.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -11,15 +11,15 @@ use knotless_core::cause::Cause;
 use knotless_core::units::show_size;
 use serde::{Deserialize, Serialize};
 
-use super::Incoming;
-use crate::state::{Format, Unreadable};
+use super::IncomingArchive;
+use crate::format::{Format, Unreadable};
 use crate::util::{self, lock};
 
 const FORMAT: Format = Format { name: "knotless-run-cache", version: 1 };
 
 /// All that a cache belongs to.
 #[derive(Serialize)]
-pub struct Base<'a> {
+pub struct CacheKey<'a> {
     pub repository: &'a str,
     pub workflow: &'a str,
     pub git_ref: &'a str,
@@ -30,7 +30,7 @@ pub struct Base<'a> {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Header {
+struct CacheHeader {
     /// The place of its commit in the order in which the ref moved.
     order: u64,
 }
@@ -63,8 +63,8 @@ impl Caches {
         Self { dir, max, leases: Arc::default() }
     }
 
-    pub fn path(&self, base: &Base) -> PathBuf {
-        self.dir.join(util::digest(&serde_json::to_string(base).expect("a base always serializes")))
+    pub fn path(&self, key: &CacheKey) -> PathBuf {
+        self.dir.join(util::digest(&serde_json::to_string(key).expect("a key always serializes")))
     }
 
     pub fn lease(&self, path: &Path) -> Result<Option<Lease>, Unreadable> {
@@ -78,15 +78,17 @@ impl Caches {
         Ok(Some(Lease { file, size, path: path.to_owned(), leases: self.leases.clone() }))
     }
 
-    pub fn begin(incoming: &mut Incoming, order: u64) -> Result<(), Cause> {
-        incoming.write(&FORMAT.encode(&Header { order }))
+    pub fn begin(incoming: &mut IncomingArchive, order: u64) -> Result<(), Cause> {
+        incoming.write(&FORMAT.encode(&CacheHeader { order }))
     }
 
     /// Puts a whole archive in place, or says why not.
-    pub fn promote(&self, incoming: Incoming, path: &Path, order: u64) -> Result<(), String> {
+    pub fn promote(&self, incoming: IncomingArchive, path: &Path, order: u64) -> Result<(), String> {
         let leases = lock(&self.leases);
         match File::open(path).map(|mut file| read_header(&mut file)) {
-            Ok(Ok(Header { order: kept })) if kept > order => return Err("a newer commit's cache is there".to_owned()),
+            Ok(Ok(CacheHeader { order: kept })) if kept > order => {
+                return Err("a newer commit's cache is there".to_owned());
+            }
             Ok(Err(newer @ Unreadable::Newer(_))) => return Err(newer.to_string()),
             _ => {}
         }
@@ -128,7 +130,7 @@ impl Caches {
 }
 
 /// Leaves the file at the start of the archive.
-fn read_header(file: &mut File) -> Result<Header, Unreadable> {
+fn read_header(file: &mut File) -> Result<CacheHeader, Unreadable> {
     let mut line = Vec::new();
     let read = BufReader::new(file.take(1024)).read_until(b'\n', &mut line);
     read.and_then(|length| file.seek(SeekFrom::Start(length as u64))).map_err(|_| Unreadable::Foreign(1))?;

@@ -7,7 +7,7 @@ use std::{fs, io};
 use knotless_core::check::{Check, CheckId};
 use serde::{Deserialize, Serialize};
 
-use crate::state::Format;
+use crate::format::Format;
 use crate::util;
 
 const FORMAT: Format = Format { name: "knotless-run-check", version: 1 };
@@ -18,7 +18,7 @@ pub struct History {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Kept {
+pub struct EndedCheck {
     pub repository: String,
     pub check: Check,
 }
@@ -45,7 +45,7 @@ impl History {
     }
 
     /// The checks that have ended, newest first, each read only when it is reached.
-    pub fn ended(&self) -> impl Iterator<Item = Kept> + use<> {
+    pub fn ended(&self) -> impl Iterator<Item = EndedCheck> + use<> {
         self.by_age().into_iter().rev().filter_map(|(_, run)| run.kept())
     }
 
@@ -57,8 +57,11 @@ impl History {
             return;
         }
         let _ = fs::File::create(stamp).and_then(|stamp| stamp.set_modified(SystemTime::now()));
+
         let expired = |(time, _): &(SystemTime, RunDir)| time.elapsed().is_ok_and(|age| age > KEPT_FOR);
-        self.by_age().into_iter().take_while(expired).for_each(|(_, run)| util::remove_tree(&run.0));
+        for (_, run) in self.by_age().into_iter().take_while(expired) {
+            util::remove_tree(&run.0);
+        }
     }
 
     /// A folder without a record belongs to a run that lasts, or whose log is still to be published.
@@ -89,11 +92,11 @@ impl RunDir {
         self.0.join("artifacts.tar.zst")
     }
 
-    pub fn kept(&self) -> Option<Kept> {
+    pub fn kept(&self) -> Option<EndedCheck> {
         FORMAT.read(&self.record()).ok().flatten()
     }
 
-    pub fn keep(&self, kept: &Kept) -> io::Result<()> {
+    pub fn keep(&self, kept: &EndedCheck) -> io::Result<()> {
         self.create()?;
         knotless_host::atomic::write(&self.record(), &FORMAT.encode(kept), 0o600)
     }

@@ -13,9 +13,9 @@ use knotless_core::units::show_size;
 use tempfile::NamedTempFile;
 use tracing::warn;
 
-pub use self::caches::{Base, Caches};
-pub use self::history::{History, Kept};
-use crate::util;
+pub use self::caches::{CacheKey, Caches};
+pub use self::history::{EndedCheck, History};
+use crate::util::{self, host_failure};
 
 pub const FOLDERS: [&str; 4] = ["work", "mirrors", "caches", "runs"];
 /// Free space is looked at again after this much of logs and archives.
@@ -37,7 +37,8 @@ impl Disk {
     pub fn open(root: &Path, floor: u64, cache_max: u64, repositories: &[String]) -> io::Result<Arc<Self>> {
         util::remove_tree(&root.join("work"));
         FOLDERS.iter().try_for_each(|name| util::private_dir(&root.join(name)))?;
-        let (caches, history) = (Caches::new(root.join("caches"), cache_max), History::new(root));
+        let caches = Caches::new(root.join("caches"), cache_max);
+        let history = History::new(root);
         let mut disk =
             Self { root: root.to_owned(), floor, caches, history, in_use: Vec::new(), admitted: AtomicU64::new(0) };
         disk.in_use = repositories.iter().map(|name| disk.mirror(name)).collect();
@@ -64,7 +65,8 @@ impl Disk {
     /// Evicts what can be made again, the least missed first, until `bytes` more fit above the floor.
     pub fn make_room(&self, bytes: u64) -> Result<(), Cause> {
         while self.free() < self.floor.saturating_add(bytes) {
-            let (free, floor) = (show_size(self.free()), show_size(self.floor));
+            let free = show_size(self.free());
+            let floor = show_size(self.floor);
             let evicted = self.caches.evict().or_else(|| self.evict_mirror()).or_else(|| self.history.evict());
             let Some(evicted) = evicted else {
                 let why =
@@ -90,9 +92,9 @@ impl Disk {
             .map(|()| "the mirror of a repository that is no longer watched".to_owned())
     }
 
-    pub fn incoming(self: &Arc<Self>) -> Result<Incoming, Cause> {
-        let file = NamedTempFile::new_in(self.work()).map_err(|error| trouble("cannot make a file", &error))?;
-        Ok(Incoming { disk: self.clone(), file, size: 0 })
+    pub fn incoming(self: &Arc<Self>) -> Result<IncomingArchive, Cause> {
+        let file = NamedTempFile::new_in(self.work()).map_err(|error| host_failure("cannot make a file", &error))?;
+        Ok(IncomingArchive { disk: self.clone(), file, size: 0 })
     }
 }
 
@@ -102,17 +104,17 @@ pub fn free_space(path: &Path) -> io::Result<u64> {
 }
 
 /// An archive on its way from an agent. It is never looked into, and vanishes unless it is kept.
-pub struct Incoming {
+pub struct IncomingArchive {
     disk: Arc<Disk>,
     file: NamedTempFile,
     size: u64,
 }
 
-impl Incoming {
+impl IncomingArchive {
     pub fn write(&mut self, bytes: &[u8]) -> Result<(), Cause> {
         self.size += bytes.len() as u64;
         self.disk.admit(bytes.len())?;
-        self.file.write_all(bytes).map_err(|error| trouble("cannot store an archive", &error))
+        self.file.write_all(bytes).map_err(|error| host_failure("cannot store an archive", &error))
     }
 
     pub fn size(&self) -> u64 {
@@ -120,13 +122,6 @@ impl Incoming {
     }
 
     pub fn keep(self, path: &Path) -> Result<(), Cause> {
-        self.file.persist(path).map(drop).map_err(|failed| trouble("cannot store an archive", &failed.error))
+        self.file.persist(path).map(drop).map_err(|failed| host_failure("cannot store an archive", &failed.error))
     }
-}
-
-/// The cause for a failure on the runner's own host.
-pub fn trouble(doing: &str, error: &dyn std::fmt::Display) -> Cause {
-    let message = format!("{doing}: {error:#}");
-    let full = ["No space left", "Disk quota exceeded", "Out of diskspace"].iter().any(|sign| message.contains(sign));
-    if full { Cause::Disk(message) } else { Cause::Host(message) }
 }

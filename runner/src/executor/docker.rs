@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::bootstrap::{self, AGENT_DIR, WORK_DIR};
-use super::{Common, Pipe, Request, Waiting};
+use super::{BackendConfig, Pipe, SandboxSpec, Waiting};
 
 const LABEL: &str = "knotless-run/instance";
 const CALL_WITHIN: Duration = Duration::from_secs(60);
@@ -33,21 +33,22 @@ pub(super) async fn open(instance: &str) -> anyhow::Result<()> {
 }
 
 pub struct Container {
-    common: Arc<Common>,
-    request: Request,
+    config: Arc<BackendConfig>,
+    spec: SandboxSpec,
     /// The engine finishes a creation even if we stop waiting for it, so a removal has to wait.
     creation: Mutex<Option<JoinHandle<Result<String, String>>>>,
 }
 
 impl Container {
-    pub(super) fn new(common: Arc<Common>, request: Request) -> Self {
-        Self { common, request, creation: Mutex::default() }
+    pub(super) fn new(config: Arc<BackendConfig>, spec: SandboxSpec) -> Self {
+        Self { config, spec, creation: Mutex::default() }
     }
 
     pub(super) async fn start(&self, waiting: &watch::Sender<Option<Waiting>>) -> Result<Pipe, Cause> {
-        let Request { name, image, .. } = &self.request;
+        let SandboxSpec { name, image, .. } = &self.spec;
         if docker(["image", "inspect", "--format=.", "--", image]).await.is_err() {
-            let (reason, limit) = (format!("pulling the image {image}"), self.common.flags.start_timeout);
+            let reason = format!("pulling the image {image}");
+            let limit = self.config.flags.start_timeout;
             waiting.send_replace(Some(Waiting { phase: Phase::Image, reason: reason.clone(), blocked: false }));
             let pulled = timeout(limit, call(["pull", "--quiet", "--", image], &[])).await;
             let pulled = pulled.map_err(|_| Cause::StartTimeout { limit, waiting: reason })?;
@@ -57,15 +58,16 @@ impl Container {
         self.create().await.map_err(failed)?;
         in_time(call(["cp", "-", &format!("{name}:/")], &folders())).await.map_err(failed)?;
         docker(["start", name]).await.map_err(failed)?;
-        info!("container {name} started for {}", self.request.check);
+        info!("container {name} started for {}", self.spec.check);
         self.reattach().await
     }
 
     async fn create(&self) -> Result<String, String> {
-        let (Request { name, image, size, .. }, flags) = (&self.request, &self.common.flags);
+        let SandboxSpec { name, image, size, .. } = &self.spec;
+        let flags = &self.config.flags;
         let mut args: Vec<String> =
             ["create", "--no-healthcheck", "--entrypoint=sh", "--workdir=/"].map(Into::into).into();
-        args.extend([format!("--name={name}"), format!("--label={LABEL}={}", self.common.instance)]);
+        args.extend([format!("--name={name}"), format!("--label={LABEL}={}", self.config.instance)]);
         args.push("--label=app.kubernetes.io/managed-by=knotless-run".to_owned());
         args.push(format!("--cpu-shares={}", (size.cpu.millis * 1024 / 1000).clamp(2, 262_144)));
         if let Some(memory) = &size.memory {
@@ -86,17 +88,18 @@ impl Container {
     }
 
     pub(super) async fn reattach(&self) -> Result<Pipe, Cause> {
-        let (agent, started) = (&self.common.agent, Instant::now());
+        let agent = &self.config.agent;
+        let started = Instant::now();
         loop {
             let mut exec = Command::new("docker");
-            exec.args(["exec", "--interactive", &self.request.name, "sh", "-c", &agent.relay_script()]);
+            exec.args(["exec", "--interactive", &self.spec.name, "sh", "-c", &agent.relay_script()]);
             let pipe =
                 Pipe::through(&mut exec).map_err(|error| Cause::Sandbox(format!("cannot run docker: {error}")))?;
             let why = match agent.connect(pipe).await {
                 Ok(pipe) => return Ok(pipe),
                 Err(why) => why,
             };
-            if let Some(cause) = self.post_mortem().await {
+            if let Some(cause) = self.exit_cause().await {
                 return Err(cause);
             }
             if started.elapsed() > ATTACH_WITHIN {
@@ -106,8 +109,8 @@ impl Container {
         }
     }
 
-    async fn post_mortem(&self) -> Option<Cause> {
-        let Request { name, image, size, .. } = &self.request;
+    async fn exit_cause(&self) -> Option<Cause> {
+        let SandboxSpec { name, image, size, .. } = &self.spec;
         let state =
             docker(["inspect", "--format={{.State.Status}} {{.State.OOMKilled}} {{.State.ExitCode}}", name]).await;
         let state = match state {
@@ -134,7 +137,7 @@ impl Container {
         if let Some(creation) = self.creation.lock().await.take() {
             let _ = creation.await;
         }
-        remove(&self.request.name).await;
+        remove(&self.spec.name).await;
     }
 }
 

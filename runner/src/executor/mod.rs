@@ -2,9 +2,10 @@
 
 mod bootstrap;
 mod docker;
+mod flags;
 pub mod kubernetes;
 mod pipe;
-pub mod resources;
+mod resources;
 mod shell;
 
 use std::path::Path;
@@ -18,26 +19,26 @@ use knotless_core::workflow::Workflow;
 use tokio::sync::watch;
 
 use self::bootstrap::Agent;
+pub use self::flags::{Executor, SandboxFlags};
 use self::kubernetes::Cluster;
 pub use self::pipe::Pipe;
 use self::resources::Size;
-use crate::options::{Executor, SandboxFlags};
 use crate::util;
 
 pub struct Backend {
-    common: Arc<Common>,
+    config: Arc<BackendConfig>,
     cluster: Option<Arc<Cluster>>,
 }
 
 /// What all the sandboxes of one runner share.
-struct Common {
+struct BackendConfig {
     flags: SandboxFlags,
     agent: Agent,
     instance: String,
 }
 
 /// One sandbox, as it is asked for.
-pub struct Request {
+pub struct SandboxSpec {
     /// Unique, and fit for a Job, a label or a container.
     pub name: String,
     pub check: CheckId,
@@ -60,18 +61,23 @@ impl Backend {
     /// Finds what is wrong with the flags before any run does.
     pub async fn open(flags: &SandboxFlags, instance: &str) -> Result<Self> {
         let agent = Agent::load(flags.agent.as_deref())?;
-        let common = Arc::new(Common { flags: flags.clone(), agent, instance: instance.to_owned() });
+        let config = Arc::new(BackendConfig { flags: flags.clone(), agent, instance: instance.to_owned() });
         let mut cluster = None;
         match flags.executor {
-            Executor::Kubernetes => cluster = Some(Cluster::open(common.clone()).await?),
+            Executor::Kubernetes => cluster = Some(Cluster::open(config.clone()).await?),
             Executor::Docker => docker::open(instance).await?,
             Executor::Shell => {}
         }
-        Ok(Self { common, cluster })
+        Ok(Self { config, cluster })
     }
 
     pub fn flags(&self) -> &SandboxFlags {
-        &self.common.flags
+        &self.config.flags
+    }
+
+    /// Whether steps share this machine's files and disk with the runner.
+    pub fn runs_on_host(&self) -> bool {
+        self.flags().executor == Executor::Shell
     }
 
     pub fn cluster(&self) -> Option<&Arc<Cluster>> {
@@ -98,12 +104,12 @@ impl Backend {
     }
 
     /// Makes nothing yet. `dir` is a folder of the run's own on this host.
-    pub fn sandbox(&self, request: Request, dir: &Path) -> Sandbox {
-        let common = self.common.clone();
+    pub fn sandbox(&self, spec: SandboxSpec, dir: &Path) -> Sandbox {
+        let config = self.config.clone();
         match (&self.cluster, self.flags().executor) {
-            (Some(cluster), _) => Sandbox::Job(kubernetes::JobSandbox::new(cluster.clone(), request)),
-            (None, Executor::Docker) => Sandbox::Container(docker::Container::new(common, request)),
-            (None, _) => Sandbox::Process(shell::Process::new(common, dir)),
+            (Some(cluster), _) => Sandbox::Job(kubernetes::JobSandbox::new(cluster.clone(), spec)),
+            (None, Executor::Docker) => Sandbox::Container(docker::Container::new(config, spec)),
+            (None, _) => Sandbox::Process(shell::Process::new(config, dir)),
         }
     }
 
@@ -141,9 +147,9 @@ impl Sandbox {
     }
 
     /// Looks after a started sandbox, and returns if it learns of its end other than through the pipe.
-    pub async fn attend(&self) -> Cause {
+    pub async fn monitor(&self) -> Cause {
         match self {
-            Self::Job(job) => job.attend().await,
+            Self::Job(job) => job.monitor().await,
             _ => std::future::pending().await,
         }
     }

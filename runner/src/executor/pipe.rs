@@ -14,16 +14,16 @@ use crate::util::lock;
 pub struct Pipe {
     pub read: BufReader<Box<dyn AsyncRead + Send + Unpin>>,
     pub write: Box<dyn AsyncWrite + Send + Unpin>,
-    remarks: Remarks,
+    diagnostics: Diagnostics,
     /// Whatever carries the stream ends with it.
     carriers: JoinSet<()>,
 }
 
 /// What the far end says beside the stream. It only ever explains a failure, and never proves a success.
 #[derive(Clone, Default)]
-pub struct Remarks(Arc<Mutex<Vec<u8>>>);
+pub struct Diagnostics(Arc<Mutex<Vec<u8>>>);
 
-impl Remarks {
+impl Diagnostics {
     pub fn add(&self, bytes: &[u8]) {
         let mut kept = lock(&self.0);
         let room = 2048 - kept.len();
@@ -35,11 +35,12 @@ impl Pipe {
     pub fn new<F: Future<Output = ()> + Send + 'static>(
         read: impl AsyncRead + Send + Unpin + 'static,
         write: impl AsyncWrite + Send + Unpin + 'static,
-        carrier: impl FnOnce(Remarks) -> F,
+        carrier: impl FnOnce(Diagnostics) -> F,
     ) -> Self {
-        let (remarks, mut carriers) = (Remarks::default(), JoinSet::new());
-        carriers.spawn(carrier(remarks.clone()));
-        Self { read: BufReader::new(Box::new(read)), write: Box::new(write), remarks, carriers }
+        let diagnostics = Diagnostics::default();
+        let mut carriers = JoinSet::new();
+        carriers.spawn(carrier(diagnostics.clone()));
+        Self { read: BufReader::new(Box::new(read)), write: Box::new(write), diagnostics, carriers }
     }
 
     /// Through a command's standard input and output. The command is killed with the pipe.
@@ -57,10 +58,10 @@ impl Pipe {
         else {
             return Err(io::ErrorKind::BrokenPipe.into());
         };
-        let pipe = Self::new(stdout, stdin, async move |remarks: Remarks| {
+        let pipe = Self::new(stdout, stdin, async move |diagnostics: Diagnostics| {
             let mut buffer = [0; 512];
             while let Ok(length @ 1..) = stderr.read(&mut buffer).await {
-                remarks.add(&buffer[..length]);
+                diagnostics.add(&buffer[..length]);
             }
         });
         Ok((pipe, child))
@@ -69,7 +70,7 @@ impl Pipe {
     /// The far end's own words for a failure, if it has any.
     pub async fn explain(mut self, error: &io::Error) -> String {
         let _ = tokio::time::timeout(Duration::from_millis(300), self.carriers.join_next()).await;
-        let said = String::from_utf8_lossy(&lock(&self.remarks.0)).trim().to_owned();
+        let said = String::from_utf8_lossy(&lock(&self.diagnostics.0)).trim().to_owned();
         if said.is_empty() { error.to_string() } else { said }
     }
 }

@@ -9,38 +9,38 @@ use std::{env, fs, io};
 use knotless_core::cause::Cause;
 use tokio::process::{Child, Command};
 
-use super::{Common, Pipe, bootstrap};
-use crate::disk::trouble;
-use crate::util::{self, lock};
+use super::{BackendConfig, Pipe, bootstrap};
+use crate::util::{self, host_failure, lock};
 
 /// The rest of the runner's environment is its own, and may hold credentials.
 const INHERITED: [&str; 10] =
     ["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR", "CARGO_HOME", "RUSTUP_HOME"];
 
 pub struct Process {
-    common: Arc<Common>,
+    config: Arc<BackendConfig>,
     dir: PathBuf,
     child: Mutex<Option<Child>>,
 }
 
 impl Process {
-    pub(super) fn new(common: Arc<Common>, dir: &Path) -> Self {
-        Self { common, dir: dir.to_owned(), child: Mutex::default() }
+    pub(super) fn new(config: Arc<BackendConfig>, dir: &Path) -> Self {
+        Self { config, dir: dir.to_owned(), child: Mutex::default() }
     }
 
     pub(super) async fn start(&self) -> Result<Pipe, Cause> {
-        let pipe = self.spawn().await.map_err(|error| trouble("cannot start the agent", &error))?;
+        let pipe = self.spawn().await.map_err(|error| host_failure("cannot start the agent", &error))?;
         bootstrap::greet(pipe).await.map_err(Cause::Agent)
     }
 
     async fn spawn(&self) -> io::Result<Pipe> {
-        let (own, work) = (self.dir.join("agent"), self.dir.join("work"));
+        let own = self.dir.join("agent");
+        let work = self.dir.join("work");
         util::private_dir(&own).and(util::private_dir(&work))?;
         let program = own.join("agent");
-        fs::write(&program, &self.common.agent.binary)?;
+        fs::write(&program, &self.config.agent.binary)?;
         fs::set_permissions(&program, fs::Permissions::from_mode(0o700))?;
         let mut command = Command::new(program);
-        command.arg("stdio").args([own, work]).arg(self.common.flags.agent_timeout.as_secs().to_string());
+        command.arg("stdio").args([own, work]).arg(self.config.flags.agent_timeout.as_secs().to_string());
         command.env_clear().envs(INHERITED.iter().filter_map(|name| Some((name, env::var_os(name)?))));
         for _ in 0..200 {
             match Pipe::to_child(&mut command) {

@@ -1,4 +1,4 @@
-//! The runner's end of the conversation with an agent: a [`Link`] to talk through, and the [`Line`] that carries it.
+//! The runner's end of the conversation with an agent: a [`Link`] to talk through, and the [`Transport`] that carries it.
 
 use std::convert::Infallible;
 use std::io;
@@ -20,9 +20,10 @@ const SILENCE: Duration = Duration::from_secs(10);
 /// A step that kills each new relay must not set the runner spinning against the API.
 const ATTACH_EVERY: Duration = Duration::from_millis(500);
 
-pub fn new() -> (Link, Line) {
-    let (shared, (deliver, events)) = (Arc::new(Shared::default()), mpsc::channel(4));
-    (Link { shared: shared.clone(), events }, Line { shared, deliver, pipe: None })
+pub fn new() -> (Link, Transport) {
+    let shared = Arc::new(Shared::default());
+    let (deliver, events) = mpsc::channel(4);
+    (Link { shared: shared.clone(), events }, Transport { shared, deliver, pipe: None })
 }
 
 #[derive(Default)]
@@ -51,7 +52,7 @@ impl Link {
         }
     }
 
-    /// The end of a stream is no event: only the line can tell whether there will be another.
+    /// The end of a stream is no event: only the transport can tell whether there will be another.
     pub async fn receive(&mut self) -> Event {
         match self.events.recv().await {
             Some(event) => event,
@@ -61,15 +62,16 @@ impl Link {
 }
 
 /// It holds the stream's future itself, so that its own futures can be dropped in the middle of a frame.
-pub struct Line {
+pub struct Transport {
     shared: Arc<Shared>,
     deliver: mpsc::Sender<Event>,
     pipe: Option<futures::future::BoxFuture<'static, io::Error>>,
 }
 
-impl Line {
+impl Transport {
     pub fn attach(&mut self, mut pipe: Pipe) {
-        let (shared, deliver) = (self.shared.clone(), self.deliver.clone());
+        let shared = self.shared.clone();
+        let deliver = self.deliver.clone();
         lock(&shared.outbox).rewind();
         self.pipe = Some(Box::pin(async move {
             let pipe = &mut pipe;
@@ -80,6 +82,10 @@ impl Line {
             };
             error
         }));
+    }
+
+    pub fn detach(&mut self) {
+        self.pipe = None;
     }
 
     /// Carries frames until the present stream ends.

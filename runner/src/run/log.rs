@@ -24,7 +24,8 @@ pub struct Log {
 
 impl Log {
     pub fn create(path: &Path, limit: u64) -> io::Result<Self> {
-        let (file, tail) = (File::create(path)?, tempfile::tempfile_in(path.parent().unwrap_or(path))?);
+        let file = File::create(path)?;
+        let tail = tempfile::tempfile_in(path.parent().unwrap_or(path))?;
         Ok(Self { file, tail, head_size: limit / 2, tail_size: limit / 2 - RESERVE, length: 0, at_line_start: true })
     }
 
@@ -85,7 +86,8 @@ impl Log {
 /// Ends a log with its check's verdict, unless a runner that was then killed has done so.
 pub fn sign_off(path: &Path, check: &Check) -> io::Result<()> {
     let mut file = OpenOptions::new().create(true).read(true).append(true).open(path)?;
-    let (line, length) = (format!("==> {}: {}\n", check.status, check.reason), file.metadata()?.len());
+    let line = format!("==> {}: {}\n", check.status, check.reason);
+    let length = file.metadata()?.len();
     let mut end = vec![0; length.min(line.len() as u64) as usize];
     let start = length - end.len() as u64;
     file.read_exact_at(&mut end, start)?;

@@ -1,35 +1,34 @@
-//! One run, from an order to its verdict. It is the same whatever the executor, and for `try` as for a check.
+//! One run, from its spec to its outcome. It is the same whatever the executor, and for `try` as for a check.
 
-mod checkout;
+mod cleanup;
 mod link;
 pub mod log;
-mod order;
+mod output;
+mod spec;
 mod steps;
 mod transfer;
 
+use std::collections::VecDeque;
 use std::future::pending;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::FutureExt;
-use futures::future::maybe_done;
 use knotless_agent::protocol::{Command, Event, Setup};
 use knotless_core::cause::{Cause, Verdict};
 use knotless_core::check::{Phase, Span, Status};
 use knotless_core::mask::Masker;
 use knotless_core::text;
-use secrecy::ExposeSecret;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
-use self::checkout::Checkout;
-use self::link::{Line, Link};
-pub use self::order::{CachePlan, CacheUse, Order, Signal, Witness};
-use crate::disk::{self, Disk};
-use crate::executor::{self, Backend, Pipe, Request, Sandbox, Waiting};
-use crate::util;
+pub use self::cleanup::Cleanup;
+use self::link::{Link, Transport};
+pub use self::spec::{CachePlan, CacheUse, Checkout, CheckoutSource, Outcome, RunReporter, RunSpec, Signal};
+use crate::disk::Disk;
+use crate::executor::{self, Backend, Pipe, Sandbox, SandboxSpec, Waiting};
+use crate::util::{self, host_failure};
 
 /// For `stop`, and for the agent to answer a cancel.
 const STOP_WITHIN: Duration = Duration::from_secs(5 * 60);
@@ -39,92 +38,103 @@ const HURRY: Duration = Duration::from_secs(20);
 const TRANSFERS: Duration = Duration::from_secs(3600);
 
 /// What all runs share.
-pub struct Workshop {
+pub struct RunContext {
     pub backend: Backend,
     pub disk: Arc<Disk>,
     /// Making a checkout is all CPU and disk, so more at once would only take more memory.
     checkouts: Semaphore,
 }
 
-impl Workshop {
+impl RunContext {
     pub fn new(backend: Backend, disk: Arc<Disk>) -> Self {
         Self { backend, disk, checkouts: Semaphore::new(2) }
     }
 }
 
-/// What is left to do once the verdict is known. It is apart so that nobody waits for it.
-#[must_use]
-pub struct Remains {
-    sandbox: Sandbox,
-    farewell: Option<(Link, Line)>,
-    dir: PathBuf,
-}
-
-/// The verdict is `None` for a run that a drain dropped before it had begun.
+/// There is nothing to clean up after a run that ended before it had a sandbox.
 pub async fn run(
-    shop: &Workshop,
-    order: &Order,
-    witness: &mut dyn Witness,
+    context: &RunContext,
+    spec: &RunSpec,
+    reporter: &mut dyn RunReporter,
     signal: watch::Receiver<Signal>,
-) -> (Option<Verdict>, Option<Remains>) {
-    let name = executor::sandbox_name(&order.workflow.name);
-    let dir = shop.disk.work().join(&name);
-    let prepared = shop.backend.size(&order.workflow).and_then(|size| {
-        shop.disk.make_room(0)?;
-        util::private_dir(&dir).map_err(|error| disk::trouble("cannot make a work folder", &error))?;
-        Ok(size)
-    });
-    let size = match prepared {
-        Ok(size) => size,
-        Err(cause) => return (Some(cause.into()), None),
+) -> (Outcome, Option<Cleanup>) {
+    let name = executor::sandbox_name(&spec.workflow.name);
+    let dir = context.disk.work().join(&name);
+    let prepared = async {
+        let size = context.backend.size(&spec.workflow)?;
+        context.disk.make_room(0)?;
+        util::private_dir(&dir).map_err(|error| host_failure("cannot make a work folder", &error))?;
+        Ok::<_, Cause>(size)
     };
-    let memory = size.memory.as_ref().map(|memory| memory.shown.clone());
-    let budget = order.workflow.steps.iter().map(|step| step.timeout).sum::<Duration>() + STOP_WITHIN + TRANSFERS;
-    let image = shop.backend.image(&order.workflow).to_owned();
-    let sandbox = shop.backend.sandbox(Request { name, check: order.check.clone(), image, size, budget }, &dir);
+    let size = match prepared.await {
+        Ok(size) => size,
+        Err(cause) => return (Outcome::Ended(cause.into()), None),
+    };
 
-    let masker = Masker::new(order.secrets.values().map(ExposeSecret::expose_secret));
-    let (link, line) = link::new();
-    let mut run = Run { shop, order, witness, signal, masker, memory, link, since: Instant::now() };
-    run.introduce();
-    let (verdict, line) = run.conduct(&sandbox, line, &dir, budget).await;
+    let memory = size.memory.as_ref().map(|memory| memory.shown.clone());
+    let budget = spec.workflow.steps.iter().map(|step| step.timeout).sum::<Duration>() + STOP_WITHIN + TRANSFERS;
+    let image = context.backend.image(&spec.workflow).to_owned();
+    let sandbox = context.backend.sandbox(SandboxSpec { name, check: spec.check.clone(), image, size, budget }, &dir);
+
+    let (link, mut transport) = link::new();
+    let mut run = Run {
+        context,
+        spec,
+        reporter,
+        signal,
+        masker: output::masker(spec),
+        memory,
+        link,
+        backlog: VecDeque::new(),
+        phase_start: Instant::now(),
+    };
+    run.note_unmet_requests();
+
+    // The checkout is made while the sandbox starts.
+    let (made, checkout) = oneshot::channel();
+    let outcome = tokio::select! {
+        biased;
+        outcome = run.execute(&sandbox, &mut transport, checkout, budget) => outcome,
+        outcome = make_checkout(context, spec, &dir, made) => outcome,
+    };
+
     // The masker is not flushed: what it still holds may be the start of a secret that the sandbox's end cut off.
-    let Run { link, .. } = run;
-    (verdict, Some(Remains { farewell: line.map(|line| (link, line)), sandbox, dir }))
+    (outcome, Some(Cleanup { sandbox, link: run.link, transport, dir }))
 }
 
-impl Remains {
-    pub async fn clear(self) {
-        // The policy goes with the Job, so the steps' processes should be gone before.
-        if let Some((mut link, mut line)) = self.farewell {
-            link.send(Command::Exit);
-            let bye = async { while link.receive().await != Event::Bye {} };
-            tokio::select! {
-                _ = timeout(Duration::from_secs(2), bye) => {}
-                _ = line.carry() => {}
-            }
+/// Returns only if it fails.
+async fn make_checkout(context: &RunContext, spec: &RunSpec, dir: &Path, made: oneshot::Sender<Checkout>) -> Outcome {
+    let turn = context.checkouts.acquire().await;
+    let prepared = spec.checkout.prepare(&context.disk, dir).await;
+    drop(turn);
+
+    match prepared {
+        Ok(checkout) => {
+            let _ = made.send(checkout);
+            pending().await
         }
-        self.sandbox.remove().await;
-        let _ = tokio::task::spawn_blocking(move || util::remove_tree(&self.dir)).await;
+        Err(cause @ Cause::Disk(_)) => Outcome::Ended(cause.into()),
+        Err(cause) => Outcome::NoCheckout(cause),
     }
 }
 
 struct Run<'a> {
-    shop: &'a Workshop,
-    order: &'a Order,
-    witness: &'a mut dyn Witness,
+    context: &'a RunContext,
+    spec: &'a RunSpec,
+    reporter: &'a mut dyn RunReporter,
     signal: watch::Receiver<Signal>,
     masker: Masker,
     /// The limit, as the operator wrote it.
     memory: Option<String>,
     link: Link,
-    /// The start of the phase that it is in.
-    since: Instant,
+    /// Events that came while the reporter was busy.
+    backlog: VecDeque<Event>,
+    phase_start: Instant,
 }
 
 impl Run<'_> {
-    fn introduce(&mut self) {
-        let Order { workflow, secrets, .. } = self.order;
+    fn note_unmet_requests(&mut self) {
+        let RunSpec { workflow, secrets, .. } = self.spec;
         for name in workflow.secrets.iter().filter(|name| !secrets.contains_key(*name)) {
             self.note(&format!("{name} is not granted"));
         }
@@ -133,62 +143,56 @@ impl Run<'_> {
         }
     }
 
-    /// Also returns the line to the agent, if that may still be listening.
-    async fn conduct(
+    async fn execute(
         &mut self,
         sandbox: &Sandbox,
-        mut line: Line,
-        dir: &Path,
+        transport: &mut Transport,
+        checkout: oneshot::Receiver<Checkout>,
         budget: Duration,
-    ) -> (Option<Verdict>, Option<Line>) {
-        let (shop, order, signal) = (self.shop, self.order, self.signal.clone());
-        // Made while the sandbox starts.
-        let mut checkout = pin!(maybe_done(checkout::prepare(shop, order, dir)));
-        let started = tokio::select! {
-            started = self.start(sandbox) => started,
-            never = checkout.as_mut().then(|()| pending()) => never,
-        };
-        match started {
-            Ok(pipe) => line.attach(pipe),
-            Err(verdict) => return (verdict, None),
+    ) -> Outcome {
+        match self.start(sandbox).await {
+            Ok(pipe) => transport.attach(pipe),
+            Err(outcome) => return outcome,
         }
-        let checkout = async {
-            checkout.as_mut().await;
-            checkout.take_output().expect("it is done")
-        };
-        let (verdict, listening) = tokio::select! {
+
+        let signal = self.signal.clone();
+        let lost = tokio::select! {
             // What the agent has said comes before what the cluster says of it.
             biased;
-            verdict = self.work(checkout) => (verdict, true),
-            cause = line.maintain(sandbox) => (cause.into(), false),
-            cause = sandbox.attend() => (cause.into(), false),
-            verdict = overdue(signal) => (verdict, true),
-            () = sleep(budget) => (Cause::Agent("it outlasted all of the run's timeouts".to_owned()).into(), false),
+            verdict = self.run_in_sandbox(checkout) => return Outcome::Ended(verdict),
+            cause = transport.maintain(sandbox) => cause,
+            cause = sandbox.monitor() => cause,
+            verdict = overdue(signal) => return Outcome::Ended(verdict),
+            () = sleep(budget) => Cause::Agent("it outlasted all of the run's timeouts".to_owned()),
         };
-        (Some(verdict), listening.then_some(line))
+        transport.detach();
+        Outcome::Ended(lost.into())
     }
 
-    async fn start(&mut self, sandbox: &Sandbox) -> Result<Pipe, Option<Verdict>> {
+    async fn start(&mut self, sandbox: &Sandbox) -> Result<Pipe, Outcome> {
         let (report, mut reported) = watch::channel(None);
         let mut start = pin!(sandbox.start(&report));
-        let (mut phase, mut blocked) = (Phase::Scheduling, false);
+        let mut phase = Phase::Scheduling;
+        let mut blocked = false;
+
         let started = loop {
             match self.signal.borrow_and_update().clone() {
-                Signal { cancel: Some(verdict), .. } => break Err(Some(verdict)),
-                Signal { draining: true, .. } if blocked => break Err(None),
+                Signal { cancel: Some(verdict), .. } => break Err(Outcome::Ended(verdict)),
+                Signal { draining: true, .. } if blocked => break Err(Outcome::Dropped),
                 _ => {}
             }
             tokio::select! {
-                started = &mut start => break started.map_err(|cause| Some(cause.into())),
+                started = &mut start => break started.map_err(|cause| Outcome::Ended(cause.into())),
                 Ok(()) = self.signal.changed() => {}
                 Ok(()) = reported.changed() => {
-                    let Some(Waiting { phase: now, reason, blocked: is_blocked }) = reported.borrow_and_update().clone() else { continue };
-                    if now != phase {
-                        self.end_phase(std::mem::replace(&mut phase, now));
+                    let Some(waiting): Option<Waiting> = reported.borrow_and_update().clone() else { continue };
+                    if waiting.phase != phase {
+                        self.end_phase(phase);
+                        phase = waiting.phase;
                     }
-                    blocked = is_blocked;
-                    self.note(&reason);
-                    self.set_reason(Status::Queued, &reason);
+                    blocked = waiting.blocked;
+                    self.note(&waiting.reason);
+                    self.set_reason(Status::Queued, &waiting.reason);
                 }
             }
         };
@@ -196,34 +200,46 @@ impl Run<'_> {
         started
     }
 
-    async fn work(&mut self, checkout: impl Future<Output = Result<Checkout, Cause>>) -> Verdict {
-        let (began, mut signal) = (Instant::now(), self.signal.clone());
+    async fn run_in_sandbox(&mut self, checkout: oneshot::Receiver<Checkout>) -> Verdict {
+        let began = Instant::now();
         self.set_reason(Status::Running, "preparing the checkout");
         self.link.send(Command::Prepare(self.setup()));
-        let furnished = tokio::select! {
-            furnished = self.furnish(checkout) => furnished.map_err(Verdict::from),
-            verdict = cancelled(&mut signal) => Err(verdict),
-        };
-        if let Err(verdict) = furnished {
-            return verdict;
+
+        let mut signal = self.signal.clone();
+        tokio::select! {
+            uploaded = self.upload_inputs(checkout) => if let Err(cause) = uploaded {
+                return cause.into();
+            },
+            verdict = cancelled(&mut signal) => return verdict,
         }
-        let concluded = async {
-            let failure = self.run_steps().await?;
-            self.run_stop().await?;
-            let saved = self.save(failure.is_none()).await;
-            match (failure, saved) {
-                (None, saved) => saved.map(|()| Cause::Passed(began.elapsed()).into()),
-                (Some(verdict), saved) => {
-                    saved.unwrap_or_else(|cause| _ = self.note(&cause.to_string()));
-                    Ok(verdict)
+        self.run_and_save(began).await.unwrap_or_else(Verdict::from)
+    }
+
+    async fn run_and_save(&mut self, began: Instant) -> Result<Verdict, Cause> {
+        let failure = self.run_steps().await?;
+        self.run_stop().await?;
+
+        self.set_reason(Status::Running, "saving artifacts and caches");
+        let saved = self.save_artifacts().await;
+        let verdict = match failure {
+            Some(verdict) => {
+                if let Err(cause) = saved {
+                    self.note(&cause.to_string());
                 }
+                verdict
+            }
+            None => {
+                saved?;
+                self.save_cache().await;
+                Cause::Passed(began.elapsed()).into()
             }
         };
-        concluded.await.unwrap_or_else(|cause: Cause| cause.into())
+        self.end_phase(Phase::Saving);
+        Ok(verdict)
     }
 
     fn setup(&self) -> Setup {
-        let Order { workflow, check, source, repository, .. } = self.order;
+        let RunSpec { workflow, check, source, repository, .. } = self.spec;
         let merge = source.merge.as_ref();
         let pulls = merge.map(|merge| merge.pulls.iter().map(u64::to_string).collect::<Vec<_>>().join(","));
         let variables = [
@@ -234,9 +250,10 @@ impl Run<'_> {
             ("KNOTLESS_RUN_PULL", pulls.unwrap_or_default()),
             ("KNOTLESS_RUN_BASE", merge.map(|merge| merge.base.to_string()).unwrap_or_default()),
         ];
-        // Under the shell executor an absolute path is this machine's own.
+
+        // On the host an absolute path is this machine's own.
         let in_checkout = |path: &&String| !path.starts_with(['/', '~']) && !path.contains("..");
-        let on_host = self.shop.backend.flags().executor == crate::Executor::Shell;
+        let on_host = self.context.backend.runs_on_host();
         Setup {
             env: workflow.env.iter().cloned().chain(variables.map(|(name, value)| (name.to_owned(), value))).collect(),
             cache: workflow.cache.iter().filter(|path| !on_host || in_checkout(path)).cloned().collect(),
@@ -245,43 +262,16 @@ impl Run<'_> {
         }
     }
 
-    /// The agent's next event that is not merely for the log.
-    async fn receive(&mut self) -> Result<Event, Cause> {
-        loop {
-            match self.link.receive().await {
-                Event::Note(line) => _ = self.note(&self.defuse(&line)),
-                Event::Output(bytes) => {
-                    let mut masked = Vec::with_capacity(bytes.len());
-                    self.masker.push(&bytes, &mut masked);
-                    self.shop.disk.admit(masked.len())?;
-                    self.witness.write(&masked)?;
-                }
-                Event::Fault(why) => return Err(Cause::Agent(self.defuse(&why))),
-                event => return Ok(event),
-            }
-        }
-    }
-
-    /// The agent's words may quote a file's name, which a step chose.
-    fn defuse(&self, words: &str) -> String {
-        let (mut masker, mut masked) =
-            (Masker::new(self.order.secrets.values().map(ExposeSecret::expose_secret)), Vec::new());
-        masker.push(words.as_bytes(), &mut masked);
-        masker.flush(&mut masked);
-        text::line(&String::from_utf8_lossy(&masked), 500)
-    }
-
-    fn note(&mut self, line: &str) -> u64 {
-        self.witness.note(&text::line(line, 1200))
-    }
-
     fn set_reason(&mut self, status: Status, reason: &str) {
-        self.witness.update(&mut |check| (check.status, check.reason) = (status, text::line(reason, 1000)));
+        self.reporter.update(&mut |check| {
+            check.status = status;
+            check.reason = text::line(reason, 1000);
+        });
     }
 
     fn end_phase(&mut self, phase: Phase) -> Duration {
-        let took = std::mem::replace(&mut self.since, Instant::now()).elapsed();
-        self.witness.update(&mut |check| check.timeline.push(Span { phase, duration_ms: util::millis(took) }));
+        let took = std::mem::replace(&mut self.phase_start, Instant::now()).elapsed();
+        self.reporter.update(&mut |check| check.timeline.push(Span { phase, duration_ms: util::millis(took) }));
         took
     }
 }

@@ -13,32 +13,39 @@ use secrecy::ExposeSecret;
 
 use super::{Run, STOP_WITHIN, cancelled, out_of_turn};
 use crate::disk::Disk;
-use crate::{Executor, util};
+use crate::util;
 
 const DISK_POLL: Duration = Duration::from_millis(500);
+/// An agent sends next to nothing between steps.
+const MAX_BACKLOG: usize = 64;
 
 impl<'a> Run<'a> {
     /// Returns the verdict of a run that did not pass. An error means that the sandbox is of no more use.
     pub(super) async fn run_steps(&mut self) -> Result<Option<Verdict>, Cause> {
-        let steps = &self.order.workflow.steps;
+        let steps = &self.spec.workflow.steps;
         let queued = |step: &Step| StepResult {
             name: step.name.clone(),
             status: StepStatus::Queued,
             duration_ms: 0,
             log_offset: None,
         };
-        self.witness.update(&mut |check| check.steps = steps.iter().map(queued).collect());
+        self.reporter.update(&mut |check| check.steps = steps.iter().map(queued).collect());
+
         let mut signal = self.signal.clone();
-        let (shared_disk, mut sent) = (self.shared_disk(), VecDeque::new());
+        let shared_disk = self.shared_disk();
+        let mut sent = VecDeque::new();
         for (index, step) in steps.iter().enumerate() {
             if self.skips(step) {
                 let offset = self.note(&format!("step {}: {} is skipped on this ref", index + 1, step.name));
                 self.record(index, StepStatus::Skipped, |result| result.log_offset = Some(offset));
                 continue;
             }
+
             if sent.is_empty() {
-                if self.is_guarded(step) && signal.borrow().cancel.is_none() {
-                    self.witness.expose(step.finish)?;
+                if self.is_guarded(step)
+                    && let Some(verdict) = self.expose(step).await?
+                {
+                    return Ok(Some(verdict));
                 }
                 if let Some(verdict) = signal.borrow().cancel.clone() {
                     return Ok(Some(verdict));
@@ -46,12 +53,14 @@ impl<'a> Run<'a> {
                 sent = self.send_from(index)?;
             }
             sent.pop_front();
+
             let exit = tokio::select! {
                 biased;
                 exit = self.follow(index, &step.name) => exit?,
                 verdict = cancelled(&mut signal) => return self.halt().await.map(|()| Some(verdict)),
                 cause = runs_short(shared_disk) => return self.halt().await.map(|()| Some(cause.into())),
             };
+
             // A step that filled the disk between two polls has failed for that.
             let failure =
                 self.judge(step, &exit).map(|own| shared_disk.and_then(|disk| disk.make_room(0).err()).unwrap_or(own));
@@ -66,9 +75,35 @@ impl<'a> Run<'a> {
         Ok(None)
     }
 
+    /// Waits for the reporter to allow a guarded step. Returns the verdict of a run that may not go on.
+    async fn expose(&mut self, step: &Step) -> Result<Option<Verdict>, Cause> {
+        let mut signal = self.signal.clone();
+        if let Some(verdict) = signal.borrow().cancel.clone() {
+            return Ok(Some(verdict));
+        }
+
+        let mut exposed = self.reporter.expose(step.finish);
+        let fault = loop {
+            tokio::select! {
+                biased;
+                verdict = cancelled(&mut signal) => return Ok(Some(verdict)),
+                result = &mut exposed => return Ok(result.err()),
+                event = self.link.receive() => match event {
+                    Event::Note(_) | Event::Output(_) if self.backlog.len() < MAX_BACKLOG => {
+                        self.backlog.push_back(event);
+                    }
+                    Event::Fault(why) => break why,
+                    _ => return Err(out_of_turn()),
+                },
+            }
+        };
+        drop(exposed);
+        Err(Cause::Agent(self.mask_line(&fault)))
+    }
+
     /// Sends this step and those after it, up to the next guarded one, so that a step costs no round trip.
     fn send_from(&self, first: usize) -> Result<VecDeque<usize>, Cause> {
-        let due = self.order.workflow.steps.iter().enumerate().skip(first).filter(|(_, step)| !self.skips(step));
+        let due = self.spec.workflow.steps.iter().enumerate().skip(first).filter(|(_, step)| !self.skips(step));
         let mut sent = VecDeque::new();
         for (index, step) in due.take_while(|(index, step)| *index == first || !self.is_guarded(step)) {
             let script = match &step.action {
@@ -92,11 +127,11 @@ impl<'a> Run<'a> {
 
     /// The runner's own disk, if steps write to it.
     fn shared_disk(&self) -> Option<&'a Disk> {
-        (self.shop.backend.flags().executor == Executor::Shell).then_some(&*self.shop.disk)
+        self.context.backend.runs_on_host().then_some(&*self.context.disk)
     }
 
     fn skips(&self, step: &Step) -> bool {
-        !step.runs_on(self.order.check.target.trusted_ref().map(|git_ref| git_ref.as_str()))
+        !step.runs_on(self.spec.check.target.trusted_ref().map(|git_ref| git_ref.as_str()))
     }
 
     /// Such a step may deploy something, so it is sent only in its turn, and once that is on record.
@@ -105,7 +140,7 @@ impl<'a> Run<'a> {
     }
 
     fn secrets_of<'s>(&self, step: &'s Step) -> impl Iterator<Item = (&'s String, &'a [u8])> + use<'a, 's> {
-        let granted = &self.order.secrets;
+        let granted = &self.spec.secrets;
         step.secrets.iter().filter_map(|name| Some((name, granted.get(name)?.expose_secret())))
     }
 
@@ -124,7 +159,7 @@ impl<'a> Run<'a> {
             Event::Exited(exit) if exit.index == index as u32 => {
                 let mut rest = Vec::new();
                 self.masker.flush(&mut rest);
-                self.witness.write(&rest).map(|()| exit)
+                self.reporter.write(&rest).map(|()| exit)
             }
             _ => Err(out_of_turn()),
         }
@@ -159,9 +194,9 @@ impl<'a> Run<'a> {
 
     /// `stop` is no step: it has no secrets, and its own failure does not change the result.
     pub(super) async fn run_stop(&mut self) -> Result<(), Cause> {
-        self.since = Instant::now();
-        let Some(script) = self.order.workflow.stop.clone() else { return Ok(()) };
-        let index = self.order.workflow.steps.len();
+        self.phase_start = Instant::now();
+        let Some(script) = self.spec.workflow.stop.clone() else { return Ok(()) };
+        let index = self.spec.workflow.steps.len();
         let stop =
             protocol::Step { index: index as u32, script, timeout: STOP_WITHIN, secrets: Vec::new(), always: true };
         self.link.send(Command::Run(stop));
@@ -184,7 +219,7 @@ impl<'a> Run<'a> {
     }
 
     fn record(&mut self, index: usize, status: StepStatus, change: impl Fn(&mut StepResult)) {
-        self.witness.update(&mut |check| {
+        self.reporter.update(&mut |check| {
             if let Some(result) = check.steps.get_mut(index) {
                 result.status = status;
                 change(result);

@@ -8,48 +8,70 @@ use std::time::Instant;
 use knotless_agent::protocol::{Command, Event, Inbound, Outbound, Packed};
 use knotless_agent::wire::CHUNK;
 use knotless_core::cause::Cause;
-use knotless_core::check::{Phase, Status};
+use knotless_core::check::Phase;
 use knotless_core::units::{show_duration, show_size};
+use tokio::sync::oneshot;
 
-use super::checkout::Checkout;
-use super::{CachePlan, CacheUse, Run, out_of_turn};
-use crate::disk::{Caches, Incoming, trouble};
+use super::{CachePlan, CacheUse, Checkout, Run, out_of_turn};
+use crate::disk::{Caches, IncomingArchive};
+use crate::format::Unreadable;
+use crate::util::host_failure;
+
+/// What the agent made of an upload.
+enum Upload {
+    Unpacked,
+    Rejected(String),
+}
+
+enum Download {
+    Whole(IncomingArchive),
+    /// No artifacts, or a cache that has not changed.
+    Nothing,
+    /// The rest of the archive has been read and dropped, so the link is still of use.
+    Lost(Cause),
+}
 
 impl Run<'_> {
-    pub(super) async fn furnish(
-        &mut self,
-        checkout: impl Future<Output = Result<Checkout, Cause>>,
-    ) -> Result<(), Cause> {
-        let order = self.order;
-        let (restored, checkout) = tokio::join!(self.restore_cache(), checkout);
-        restored?;
-        let Checkout { archive, notes } = checkout?;
-        let unpacked = self.upload(Inbound::Checkout, &mut open(&archive)?).await?;
-        unpacked.map_err(|why| Cause::Agent(format!("cannot unpack the checkout: {why}")))?;
-        let _ = std::fs::remove_file(archive);
-        for (workflow, archive) in &order.inputs {
-            let stored = self.upload(Inbound::Artifacts { workflow: workflow.clone() }, &mut open(archive)?).await?;
-            stored.map_err(|why| Cause::Agent(format!("cannot store the artifacts of {workflow}: {why}")))?;
+    pub(super) async fn upload_inputs(&mut self, checkout: oneshot::Receiver<Checkout>) -> Result<(), Cause> {
+        let spec = self.spec;
+        self.restore_cache().await?;
+
+        // A checkout that fails ends the run from outside.
+        let Ok(Checkout { archive, notes }) = checkout.await else { return std::future::pending().await };
+        if let Upload::Rejected(why) = self.upload(Inbound::Checkout, &mut open(&archive)?).await? {
+            return Err(Cause::Agent(format!("cannot unpack the checkout: {why}")));
         }
+        let _ = std::fs::remove_file(archive);
+
+        for (workflow, archive) in &spec.inputs {
+            let what = Inbound::Artifacts { workflow: workflow.clone() };
+            if let Upload::Rejected(why) = self.upload(what, &mut open(archive)?).await? {
+                return Err(Cause::Agent(format!("cannot store the artifacts of {workflow}: {why}")));
+            }
+        }
+
         let took = self.end_phase(Phase::Checkout);
-        self.note(&format!("checked out {} in {}", order.source.commit.short(), show_duration(took)));
-        notes.iter().for_each(|note| _ = self.note(note));
+        self.note(&format!("checked out {} in {}", spec.source.commit.short(), show_duration(took)));
+        for note in &notes {
+            self.note(note);
+        }
         Ok(())
     }
 
     async fn restore_cache(&mut self) -> Result<(), Cause> {
-        let Some(CachePlan { bases, .. }) = &self.order.cache else {
-            if !self.order.workflow.cache.is_empty() {
+        let Some(CachePlan { bases, .. }) = &self.spec.cache else {
+            if !self.spec.workflow.cache.is_empty() {
                 self.note("cache: none is kept by `try` or by the shell executor");
             }
             return Ok(());
         };
+
         let mut cold_because = "there is none yet".to_owned();
         for (path, whose) in bases {
-            let mut lease = match self.shop.disk.caches.lease(path) {
+            let mut lease = match self.context.disk.caches.lease(path) {
                 Ok(Some(lease)) => lease,
                 Ok(None) => continue,
-                Err(crate::state::Unreadable::Foreign(_)) => {
+                Err(Unreadable::Foreign(_)) => {
                     cold_because = "the archive is corrupt".to_owned();
                     break;
                 }
@@ -58,23 +80,24 @@ impl Run<'_> {
                     break;
                 }
             };
-            if let Err(why) = self.upload(Inbound::Cache, &mut lease.file).await? {
+            if let Upload::Rejected(why) = self.upload(Inbound::Cache, &mut lease.file).await? {
                 cold_because = format!("the archive is corrupt or truncated, or could not be unpacked: {why}");
                 break;
             }
+
             let took = show_duration(self.end_phase(Phase::Cache));
             self.note(&format!("cache: warm, {} from {whose}, restored in {took}", show_size(lease.size)));
-            self.witness.moved_cache(CacheUse::Restored(lease.size));
+            self.reporter.moved_cache(CacheUse::Restored(lease.size));
             return Ok(());
         }
+
         self.end_phase(Phase::Cache);
         self.note(&format!("cache: cold, since {cold_because}"));
-        self.witness.moved_cache(CacheUse::Cold);
+        self.reporter.moved_cache(CacheUse::Cold);
         Ok(())
     }
 
-    /// The inner result is the agent's.
-    async fn upload(&mut self, what: Inbound, file: &mut File) -> Result<Result<(), String>, Cause> {
+    async fn upload(&mut self, what: Inbound, file: &mut File) -> Result<Upload, Cause> {
         self.link.send(Command::Unpack(what));
         loop {
             self.link.room().await;
@@ -82,65 +105,72 @@ impl Run<'_> {
             match file
                 .take(CHUNK as u64)
                 .read_to_end(&mut chunk)
-                .map_err(|error| trouble("cannot read an archive", &error))?
+                .map_err(|error| host_failure("cannot read an archive", &error))?
             {
                 0 => break,
                 _ => self.link.send(Command::Chunk(chunk)),
             }
         }
         self.link.send(Command::End);
+
         match self.receive().await? {
-            Event::Unpacked(result) => Ok(result.map_err(|why| self.defuse(&why))),
+            Event::Unpacked(Ok(())) => Ok(Upload::Unpacked),
+            Event::Unpacked(Err(why)) => Ok(Upload::Rejected(self.mask_line(&why))),
             _ => Err(out_of_turn()),
         }
     }
 
-    /// Lost artifacts are an error, since somebody counts on them. A lost cache costs only time.
-    pub(super) async fn save(&mut self, passed: bool) -> Result<(), Cause> {
-        self.set_reason(Status::Running, "saving artifacts and caches");
-        let (order, disk) = (self.order, &self.shop.disk);
-        let lost = |why| Cause::Host(format!("the artifacts could not be kept: {why}"));
-        if let Some(archive) =
-            self.download(Outbound::Artifacts, disk.incoming()).await?.map_err(|cause| match cause {
-                Cause::Host(why) => lost(why),
-                other => other,
-            })?
-        {
-            let size = archive.size();
-            archive.keep(&order.artifacts)?;
-            self.witness.update(&mut |check| check.artifacts = Some(size));
-            self.note(&format!("artifacts: {} kept", show_size(size)));
-        }
-        if let Some((path, place)) = order.cache.as_ref().and_then(|plan| plan.promotion.as_ref()).filter(|_| passed) {
-            let line = self.promote(path, *place).await.unwrap_or_else(|why| format!("not saved: {why}"));
-            self.note(&format!("cache: {line}"));
-        }
-        self.end_phase(Phase::Saving);
+    /// Lost artifacts are an error, since somebody counts on them.
+    pub(super) async fn save_artifacts(&mut self) -> Result<(), Cause> {
+        let archive = match self.download(Outbound::Artifacts, self.context.disk.incoming()).await? {
+            Download::Whole(archive) => archive,
+            Download::Nothing => return Ok(()),
+            Download::Lost(Cause::Host(why)) => {
+                return Err(Cause::Host(format!("the artifacts could not be kept: {why}")));
+            }
+            Download::Lost(cause) => return Err(cause),
+        };
+
+        let size = archive.size();
+        archive.keep(&self.spec.artifacts)?;
+        self.reporter.update(&mut |check| check.artifacts = Some(size));
+        self.note(&format!("artifacts: {} kept", show_size(size)));
         Ok(())
     }
 
+    /// A lost cache costs only time.
+    pub(super) async fn save_cache(&mut self) {
+        let Some((path, place)) = self.spec.cache.as_ref().and_then(|plan| plan.promotion.as_ref()) else { return };
+        let line = self.promote(path, *place).await.unwrap_or_else(|why| format!("not saved: {why}"));
+        self.note(&format!("cache: {line}"));
+    }
+
     async fn promote(&mut self, path: &Path, place: u64) -> Result<String, String> {
-        let (disk, began) = (&self.shop.disk, Instant::now());
+        let began = Instant::now();
+        let disk = &self.context.disk;
         let incoming = disk.incoming().and_then(|mut incoming| Caches::begin(&mut incoming, place).map(|()| incoming));
-        let Some(archive) =
-            self.download(Outbound::Cache, incoming).await.flatten().map_err(|cause| cause.to_string())?
-        else {
-            return Ok("unchanged, so it is not sent back".to_owned());
+        let archive = match self.download(Outbound::Cache, incoming).await {
+            Ok(Download::Whole(archive)) => archive,
+            Ok(Download::Nothing) => return Ok("unchanged, so it is not sent back".to_owned()),
+            Ok(Download::Lost(cause)) | Err(cause) => return Err(cause.to_string()),
         };
+
         let size = archive.size();
         disk.caches.promote(archive, path, place)?;
-        self.witness.moved_cache(CacheUse::Saved(size));
+        self.reporter.moved_cache(CacheUse::Saved(size));
         Ok(format!("saved {} in {}", show_size(size), show_duration(began.elapsed())))
     }
 
-    /// The outer error is the link's. After an inner one the rest of the archive has been read and dropped.
+    /// An error is the link's.
     async fn download(
         &mut self,
         what: Outbound,
-        mut incoming: Result<Incoming, Cause>,
-    ) -> Result<Result<Option<Incoming>, Cause>, Cause> {
-        let (limit, mut received) = (self.shop.disk.caches.max, 0);
+        mut incoming: Result<IncomingArchive, Cause>,
+    ) -> Result<Download, Cause> {
+        let limit = self.context.disk.caches.max;
         self.link.send(Command::Pack { what, limit });
+
+        let mut received = 0;
         loop {
             match self.receive().await? {
                 Event::Chunk(bytes) => {
@@ -148,16 +178,20 @@ impl Run<'_> {
                     if received > limit {
                         return Err(out_of_turn());
                     }
-                    incoming = incoming.and_then(|mut incoming| incoming.write(&bytes).map(|()| incoming));
+                    if let Ok(archive) = &mut incoming
+                        && let Err(cause) = archive.write(&bytes)
+                    {
+                        incoming = Err(cause);
+                    }
                 }
-                Event::Packed(Packed::Whole) => return Ok(incoming.map(Some)),
-                Event::Packed(Packed::Nothing) => return Ok(Ok(None)),
+                Event::Packed(Packed::Whole) => return Ok(incoming.map_or_else(Download::Lost, Download::Whole)),
+                Event::Packed(Packed::Nothing) => return Ok(Download::Nothing),
                 Event::Packed(Packed::TooLarge) => {
                     let why = format!("the archive is larger than --cache-max ({})", show_size(limit));
-                    tracing::warn!("cache pressure: {}: {why}", self.order.check);
-                    return Ok(Err(Cause::Host(why)));
+                    tracing::warn!("cache pressure: {}: {why}", self.spec.check);
+                    return Ok(Download::Lost(Cause::Host(why)));
                 }
-                Event::Packed(Packed::Failed(why)) => return Ok(Err(Cause::Host(self.defuse(&why)))),
+                Event::Packed(Packed::Failed(why)) => return Ok(Download::Lost(Cause::Host(self.mask_line(&why)))),
                 _ => return Err(out_of_turn()),
             }
         }
@@ -165,5 +199,5 @@ impl Run<'_> {
 }
 
 fn open(archive: &Path) -> Result<File, Cause> {
-    File::open(archive).map_err(|error| trouble("cannot read an archive", &error))
+    File::open(archive).map_err(|error| host_failure("cannot read an archive", &error))
 }

@@ -89,10 +89,12 @@ impl SecretsFile {
             Err(_) if self.given.is_none() && !self.path().exists() => return Ok(Object(BTreeMap::new())),
             opened => opened.map_err(unreadable)?,
         };
+
         let mode = file.metadata().map_err(unreadable)?.permissions().mode() & 0o777;
         if mode & 0o077 != 0 {
             bail!("the secrets file {path} can be read or written by others (mode {mode:04o}); run chmod 600 on it");
         }
+
         let mut bytes = Vec::new();
         if file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).map_err(unreadable)? as u64 == MAX_FILE_BYTES {
             return Err(unreadable(io::Error::other("it is larger than 16 MiB")));
@@ -100,6 +102,7 @@ impl SecretsFile {
         if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") {
             bail!("the secrets file {path} is UTF-16; save it as UTF-8");
         }
+
         let text = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
         serde_json::from_slice(if text.trim_ascii().is_empty() { b"{}" } else { text }).map_err(|error| {
             let expected = match error.is_data() {

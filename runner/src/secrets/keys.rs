@@ -12,8 +12,8 @@ use sha2::{Digest, Sha256};
 use ssh_key::private::Ed25519Keypair;
 use ssh_key::{HashAlg, LineEnding, PrivateKey};
 
+use crate::format::Format;
 use crate::git::Remote;
-use crate::state::Format;
 use crate::util;
 
 const FORMAT: Format = Format { name: "knotless-run-keys", version: 1 };
@@ -36,10 +36,12 @@ impl Keys {
         if !path.exists() {
             create(state_dir, &path).with_context(|| format!("cannot make {}", path.display()))?;
         }
+
         let stored: Option<Stored> = FORMAT.read(&path)?;
         let seed = stored.and_then(|stored| hex::decode(stored.seed).ok()?.try_into().ok());
         let seed: [u8; 32] =
             seed.with_context(|| format!("{} is damaged; restore it from a backup", path.display()))?;
+
         let signing = PrivateKey::from(Ed25519Keypair::from_seed(&derive(&seed, "signing")));
         let public = signing.public_key().to_openssh()?.parse().map_err(anyhow::Error::msg)?;
         Ok(Self { seed: Box::new(seed).into(), signing, public })
@@ -69,6 +71,7 @@ fn create(state_dir: &Path, path: &Path) -> std::io::Result<()> {
     util::private_dir(state_dir)?;
     let mut file = tempfile::NamedTempFile::new_in(state_dir)?;
     file.write_all(&FORMAT.encode(&Stored { seed: hex::encode(util::random::<32>()) }))?;
+
     // Root may be asking for the key of a runner that has yet to start.
     let owner = rustix::fs::stat(state_dir)?;
     let _ = std::os::unix::fs::fchown(file.as_file(), Some(owner.st_uid), Some(owner.st_gid));

@@ -24,7 +24,7 @@ pub const MAX_BYTES: usize = 64 << 10;
 /// By name.
 pub type Granted = BTreeMap<String, SecretSlice<u8>>;
 
-pub struct Sources<'a> {
+pub struct SecretSources<'a> {
     pub repository: &'a Remote,
     pub default_branch: Option<&'a str>,
     pub file: &'a SecretsFile,
@@ -47,10 +47,11 @@ impl From<&SecretRecord> for LastSealed {
     }
 }
 
-impl Sources<'_> {
+impl SecretSources<'_> {
     pub fn grant(&self, git_ref: TrustedRef, names: &[String]) -> Result<Granted, Cause> {
         let mut granted = Granted::new();
         let Some(first) = names.first() else { return Ok(granted) };
+
         let failed = |name: &String, why: String| Cause::Secret { name: name.clone(), why };
         let mut operators = self.file.of(self.repository).map_err(|error| failed(first, error.to_string()))?;
         for name in names {
@@ -58,7 +59,9 @@ impl Sources<'_> {
                 Some(secret) => Some(secret.into_value()),
                 None => self.unseal(name, git_ref).map_err(|why| failed(name, why))?,
             };
-            granted.extend(value.map(|value| (name.clone(), value)));
+            if let Some(value) = value {
+                granted.insert(name.clone(), value);
+            }
         }
         Ok(granted)
     }
@@ -67,6 +70,7 @@ impl Sources<'_> {
         let record = self.sealed.get(name);
         let sealed =
             record.and_then(|record| record.sealed.as_ref()).filter(|sealed| self.covers(&sealed.refs, git_ref));
+
         // Going on would bring back an older value or a removed one, or run a deploy without its key.
         if let Some(lost) =
             self.seen.get(name).filter(|seen| Some(seen.sequence) > record.map(|record| record.sequence))

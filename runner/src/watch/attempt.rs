@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use knotless_core::board::{Circumstances, Stage, Work};
 use knotless_core::cause::{Cause, Verdict};
 use knotless_core::check::{Check, CheckId};
@@ -9,10 +10,9 @@ use tokio::sync::{OwnedSemaphorePermit, watch};
 use tracing::{info, warn};
 
 use super::{Runner, Watched};
-use crate::disk::trouble;
 use crate::run::log::Log;
-use crate::run::{self, CacheUse, Order, Signal, Witness};
-use crate::util::{self, lock};
+use crate::run::{self, CacheUse, Outcome, RunReporter, RunSpec, Signal};
+use crate::util::{self, host_failure, lock};
 
 pub struct Attempt {
     pub runner: Arc<Runner>,
@@ -23,14 +23,16 @@ pub struct Attempt {
 impl Attempt {
     /// The slot is held until the sandbox is gone, and freed on every path by being dropped. `heard` is held as long:
     /// by it the repository's task knows that the run is alive.
-    pub async fn run(self, order: Order, heard: watch::Receiver<Signal>, _slot: OwnedSemaphorePermit) {
+    pub async fn run(self, order: RunSpec, heard: watch::Receiver<Signal>, _slot: OwnedSemaphorePermit) {
         let (runner, id) = (&self.runner, &order.check);
         info!("{}: starting {id}", self.watched.name);
         let (credentials, dir) =
             (runner.shop.backend.credentials(), runner.shop.disk.history.of(&self.watched.name, id));
         let log = match dir.create().and_then(|()| Log::create(&dir.log(), runner.flags.log_max)) {
             Ok(log) => log,
-            Err(error) => return runner.finish(&self.watched, id, trouble("cannot start its log", &error).into(), ""),
+            Err(error) => {
+                return runner.finish(&self.watched, id, host_failure("cannot start its log", &error).into(), "");
+            }
         };
         let mut record = Record { attempt: &self, id, log };
         let (verdict, remains) = run::run(&runner.shop, &order, &mut record, heard.clone()).await;
@@ -41,14 +43,15 @@ impl Attempt {
         }
         self.work(id, |work| work.check.steps = check.map(|check| check.steps).unwrap_or_default());
         match verdict {
-            Some(verdict) => runner.finish(&self.watched, id, verdict, &credentials),
-            None => {
+            Outcome::Ended(verdict) => runner.finish(&self.watched, id, verdict, &credentials),
+            Outcome::NoCheckout(cause) => runner.finish(&self.watched, id, cause.into(), &credentials),
+            Outcome::Dropped => {
                 info!("{}: dropped {id}, which was still waiting", self.watched.name);
                 self.work(id, |work| work.stage = Stage::Waiting);
             }
         }
         if let Some(remains) = remains {
-            remains.clear().await;
+            remains.run().await;
         }
     }
 
@@ -72,13 +75,13 @@ struct Record<'a> {
     log: Log,
 }
 
-impl Witness for Record<'_> {
+impl RunReporter for Record<'_> {
     fn update(&mut self, change: &mut dyn FnMut(&mut Check)) {
         self.attempt.work(self.id, |work| change(&mut work.check));
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<(), Cause> {
-        self.log.write(bytes).map_err(|error| trouble("cannot write the log", &error))
+        self.log.write(bytes).map_err(|error| host_failure("cannot write the log", &error))
     }
 
     fn note(&mut self, line: &str) -> u64 {
@@ -86,7 +89,7 @@ impl Witness for Record<'_> {
         self.log.note(line).unwrap_or(0)
     }
 
-    fn expose(&mut self, finishing: bool) -> Result<(), Cause> {
+    fn expose(&mut self, finishing: bool) -> BoxFuture<'_, Result<(), Verdict>> {
         // Under the state's lock, a cancel either has come and is obeyed, or comes too late for a `finish` step.
         let cancel = self.attempt.work(self.id, |work| {
             if work.cancel.is_none() {
@@ -97,7 +100,9 @@ impl Witness for Record<'_> {
         if let Some(verdict) = cancel.flatten() {
             self.attempt.signal.send_modify(|signal| signal.cancel = Some(verdict));
         }
-        self.attempt.runner.store.save().map_err(|error| trouble("cannot store the run", &error))
+        Box::pin(async {
+            self.attempt.runner.store.save().map_err(|error| host_failure("cannot store the run", &error).into())
+        })
     }
 
     fn moved_cache(&mut self, moved: CacheUse) {

@@ -28,10 +28,10 @@ use self::metrics::Metrics;
 use self::repo::Repo;
 use self::shutdown::Life;
 use crate::disk::Disk;
-use crate::executor::Backend;
+use crate::executor::{Backend, Executor};
 use crate::git::Remote;
-use crate::options::{Executor, Options, WatchFlags};
-use crate::run::Workshop;
+use crate::options::{Options, WatchFlags};
+use crate::run::RunContext;
 use crate::secrets::{Keys, SecretsFile};
 use crate::state::Store;
 
@@ -65,7 +65,7 @@ pub struct Runner {
     pub name: String,
     pub flags: WatchFlags,
     pub store: Store,
-    pub shop: Workshop,
+    pub shop: RunContext,
     pub repositories: Vec<Arc<Watched>>,
     pub metrics: Mutex<Metrics>,
     keys: Keys,
@@ -174,7 +174,7 @@ impl Runner {
         Ok(Self {
             repositories: remotes.into_iter().zip(names).map(watched).collect(),
             slots: Arc::new(Semaphore::new(flags.jobs.into())),
-            shop: Workshop::new(backend, disk),
+            shop: RunContext::new(backend, disk),
             metrics: Mutex::default(),
             life: cell::Sender::new(Life::Working),
             name,

@@ -12,11 +12,11 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::repo::Repo;
-use crate::disk::Kept;
+use crate::disk::EndedCheck;
 use crate::forge::{Publisher, Update};
 use crate::git::Pushed;
 use crate::run::log;
-use crate::util::{self, Complaint, lock};
+use crate::util::{self, WarnOnce, lock};
 
 /// A run that is over within this is published once, and nothing competes with its start.
 const SOONEST: Duration = Duration::from_millis(1500);
@@ -29,7 +29,7 @@ const MAX_UNPUSHED: usize = 200;
 #[derive(Default)]
 pub struct Outgoing {
     pub publisher: Option<Publisher>,
-    pub trouble: Complaint,
+    pub trouble: WarnOnce,
     pub announced: bool,
     /// Each check on the board as the mirror has it, and since when.
     recorded: HashMap<CheckId, (Check, Instant)>,
@@ -198,7 +198,7 @@ impl Repo {
             .map_err(|error| error.context("cannot write to its mirror"))?;
         for check in checks {
             if check.status.has_ended() {
-                let kept = Kept { repository: self.name().to_owned(), check: check.clone() };
+                let kept = EndedCheck { repository: self.name().to_owned(), check: check.clone() };
                 if let Err(error) = runner.shop.disk.history.of(self.name(), &check.id).keep(&kept) {
                     warn!("{}: cannot keep {} for the status page: {error}", self.name(), check.id);
                 }

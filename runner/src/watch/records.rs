@@ -12,7 +12,7 @@ use tracing::{info, warn};
 
 use super::repo::Repo;
 use crate::forge::REQUESTS;
-use crate::util::{self, Complaint};
+use crate::util::{self, WarnOnce};
 
 /// A runner with no memory of a repository honours only reruns as recent as this.
 const FIRST_SIGHT_RERUNS_MS: u64 = 24 * 3600 * 1000;
@@ -24,7 +24,7 @@ pub struct Reading {
     trust: Option<Option<Oid>>,
     /// Asked for, and not yet planned.
     pub reruns: Vec<CheckId>,
-    pub rewind: Complaint,
+    pub rewind: WarnOnce,
     said: HashSet<String>,
 }
 

@@ -26,7 +26,7 @@ use crate::forge::Forge;
 use crate::git::{Git, Remote};
 use crate::run::Signal;
 use crate::state::RepoState;
-use crate::util::{Complaint, lock};
+use crate::util::{WarnOnce, lock};
 
 /// While there is work: how often logs, claims and timeouts get a look.
 const BUSY_TICK: Duration = Duration::from_millis(500);
@@ -55,11 +55,11 @@ pub struct Repo {
     fingerprint: Option<(u64, u64)>,
     /// The last look found something that has yet to be planned for.
     pub(super) unplanned: bool,
-    unreachable: Complaint,
-    trouble: Complaint,
+    unreachable: WarnOnce,
+    trouble: WarnOnce,
     /// How many ticks in a row have asked for another look, and found nothing moved.
     spins: u32,
-    jammed: Complaint,
+    jammed: WarnOnce,
     /// A ref that could not be planned for is not tried at every tick.
     replan: Option<Instant>,
 }
@@ -93,10 +93,10 @@ impl Repo {
             look_again: false,
             fingerprint: None,
             unplanned: true,
-            unreachable: Complaint::default(),
-            trouble: Complaint::default(),
+            unreachable: WarnOnce::default(),
+            trouble: WarnOnce::default(),
             spins: 0,
-            jammed: Complaint::default(),
+            jammed: WarnOnce::default(),
             replan: None,
             runner,
             watched,
@@ -167,7 +167,7 @@ impl Repo {
     }
 
     fn is_troubled(&self) -> bool {
-        [&self.unreachable, &self.jammed, &self.trouble].into_iter().any(Complaint::is_raised)
+        [&self.unreachable, &self.jammed, &self.trouble].into_iter().any(WarnOnce::is_raised)
     }
 
     async fn tick(&mut self, look: bool) {
@@ -198,7 +198,7 @@ impl Repo {
         }
         let trouble = [&self.unreachable, &self.jammed, &self.trouble, &self.reading.rewind, &self.outgoing.trouble]
             .into_iter()
-            .find_map(Complaint::message);
+            .find_map(WarnOnce::message);
         lock(&self.watched.outlook).trouble = trouble.map(str::to_owned);
     }
 

@@ -16,11 +16,11 @@ use tokio::sync::{OwnedSemaphorePermit, watch};
 
 use super::attempt::Attempt;
 use super::repo::Repo;
-use crate::Executor;
-use crate::disk::{Base, trouble};
-use crate::run::{CachePlan, Order, Signal};
-use crate::secrets::{Granted, Sources};
-use crate::util;
+use crate::disk::CacheKey;
+use crate::mirror::checkout::MirrorCheckout;
+use crate::run::{CachePlan, RunSpec, Signal};
+use crate::secrets::{Granted, SecretSources};
+use crate::util::{self, host_failure};
 
 const FULL: &str = "waiting for a free slot (--jobs)";
 
@@ -154,7 +154,7 @@ impl Repo {
                 (work.stage, work.check.timeline) = (Stage::Started, vec![waited]);
                 work.check.reason = "starting".to_owned();
             });
-            self.runner.store.save().map(|()| order).map_err(|error| trouble("cannot store the run", &error))
+            self.runner.store.save().map(|()| order).map_err(|error| host_failure("cannot store the run", &error))
         });
         match order {
             Err(cause) => {
@@ -172,10 +172,13 @@ impl Repo {
         }
     }
 
-    async fn order(&mut self, work: &Work, published: &[Check]) -> Result<Order, Cause> {
+    async fn order(&mut self, work: &Work, published: &[Check]) -> Result<RunSpec, Cause> {
         let (id, source) = (work.id(), work.source.clone());
-        let files =
-            self.forge.workflows(&source.commit).await.map_err(|error| trouble("cannot read the workflow", &error))?;
+        let files = self
+            .forge
+            .workflows(&source.commit)
+            .await
+            .map_err(|error| host_failure("cannot read the workflow", &error))?;
         let file = files.iter().find(|file| file.name == id.workflow);
         let file = file.ok_or_else(|| Cause::Host(format!("the commit has no workflow {}", id.workflow)))?;
         let workflow = file.workflow.clone().ok_or_else(|| plan::broken(file))?;
@@ -196,11 +199,14 @@ impl Repo {
                 inputs.push((name.clone(), archive));
             }
         }
-        Ok(Order {
+        Ok(RunSpec {
             check: id.clone(),
             repository: self.watched.remote.slug(),
-            git: self.forge.git.clone(),
-            refs: self.forge.refs.clone(),
+            checkout: Box::new(MirrorCheckout {
+                git: self.forge.git.clone(),
+                refs: self.forge.refs.clone(),
+                commit: source.commit.clone(),
+            }),
             cache: self.cache_plan(work, &workflow, &secrets),
             artifacts: history.of(self.name(), id).artifacts(),
             workflow,
@@ -212,7 +218,7 @@ impl Repo {
 
     pub(super) fn grant(&self, target: &Target, names: &[String]) -> Result<Granted, Cause> {
         let Some(git_ref) = target.trusted_ref() else { return Ok(Granted::new()) };
-        let sources = Sources {
+        let sources = SecretSources {
             repository: &self.watched.remote,
             default_branch: self.forge.default_branch(),
             file: &self.runner.secrets,
@@ -225,12 +231,13 @@ impl Repo {
 
     fn cache_plan(&self, work: &Work, workflow: &Workflow, granted: &Granted) -> Option<CachePlan> {
         let shop = &self.runner.shop;
-        if workflow.cache.is_empty() || shop.backend.flags().executor == Executor::Shell {
+        if workflow.cache.is_empty() || shop.backend.runs_on_host() {
             return None;
         }
         let base = |git_ref: &str, secrets: &[&str]| {
             let (repository, image) = (self.name(), shop.backend.image(workflow));
-            let base = Base { repository, workflow: &workflow.name, git_ref, image, paths: &workflow.cache, secrets };
+            let base =
+                CacheKey { repository, workflow: &workflow.name, git_ref, image, paths: &workflow.cache, secrets };
             (shop.disk.caches.path(&base), short_ref(git_ref).to_owned())
         };
         let target = &work.id().target;

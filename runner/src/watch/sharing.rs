@@ -14,7 +14,7 @@ use tracing::warn;
 
 use super::repo::Repo;
 use crate::git::Pushed;
-use crate::util::{self, Complaint};
+use crate::util::{self, WarnOnce};
 
 pub struct Sharing {
     rivals: Rivals,
@@ -27,7 +27,7 @@ pub struct Sharing {
     unconfirmed: BTreeSet<String>,
     /// Since when another runner's work has been without its claim.
     unclaimed: HashMap<CheckId, Instant>,
-    blocked: Complaint,
+    blocked: WarnOnce,
 }
 
 impl Sharing {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use knotless_core::board::{Stage, Work};
 use knotless_core::check::{Check, CheckId};
 
-use crate::disk::{History, Kept};
+use crate::disk::{EndedCheck, History};
 use crate::util::lock;
 use crate::watch::Runner;
 
@@ -36,8 +36,8 @@ impl Seen {
     }
 }
 
-impl From<Kept> for Seen {
-    fn from(Kept { repository, check }: Kept) -> Self {
+impl From<EndedCheck> for Seen {
+    fn from(EndedCheck { repository, check }: EndedCheck) -> Self {
         Self { repository, check, stage: None }
     }
 }

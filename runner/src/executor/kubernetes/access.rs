@@ -15,8 +15,8 @@ use notify::RecursiveMode;
 use tokio::sync::{Notify, watch};
 use tracing::{error, info};
 
-use crate::options::ClusterFlags;
-use crate::util::{self, Complaint, lock};
+use crate::executor::flags::ClusterFlags;
+use crate::util::{self, WarnOnce, lock};
 
 const CALL_WITHIN: Duration = Duration::from_secs(15);
 const POLL: Duration = Duration::from_secs(5);
@@ -30,7 +30,7 @@ pub struct Access {
     /// When the cluster last turned the present credentials down.
     rejected: Mutex<Option<Instant>>,
     ever_accepted: AtomicBool,
-    broken: tokio::sync::Mutex<Complaint>,
+    broken: tokio::sync::Mutex<WarnOnce>,
 }
 
 #[derive(Clone)]
@@ -44,7 +44,7 @@ pub struct Credentials {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum ApiError {
     #[error("{}", Cause::Token)]
     Token,
     /// The server understood, and said no.
@@ -57,15 +57,23 @@ pub enum Failure {
 impl Access {
     /// Also returns the context's namespace.
     pub(super) async fn open(flags: &ClusterFlags) -> Result<(Arc<Self>, Option<String>)> {
-        let (files, context) = (flags.kubeconfigs(), flags.context.clone());
+        let files = flags.kubeconfigs();
+        let context = flags.context.clone();
         let loaded = kubeconfig::load(&files, context.as_deref()).await.map_err(|error| match error {
             LoadError::Context { .. } => anyhow!("{error}\n  pass --context NAME"),
             _ => anyhow!("{error}\n  pass --kubeconfig PATH, or choose --executor docker or --executor shell"),
         })?;
         let namespace = loaded.namespace.clone();
         let current = watch::Sender::new(Credentials::new(loaded).map_err(|error| error.context("--kubeconfig"))?);
-        let (rejected, ever_accepted, broken) = Default::default();
-        Ok((Arc::new(Self { files, context, current, rejected, ever_accepted, broken }), namespace))
+        let access = Self {
+            files,
+            context,
+            current,
+            rejected: Mutex::default(),
+            ever_accepted: AtomicBool::new(false),
+            broken: Default::default(),
+        };
+        Ok((Arc::new(access), namespace))
     }
 
     pub fn subscribe(&self) -> watch::Receiver<Credentials> {
@@ -101,16 +109,16 @@ impl Access {
     pub async fn call<T, F: Future<Output = kube::Result<T>>>(
         &self,
         request: impl Fn(Client) -> F,
-    ) -> Result<T, Failure> {
+    ) -> Result<T, ApiError> {
         loop {
             if self.is_rejected() {
-                return Err(Failure::Token);
+                return Err(ApiError::Token);
             }
             // Taken anew for each call: a run may outlive the token that it began with.
             let used = self.current.borrow().clone();
             let answer = tokio::time::timeout(CALL_WITHIN, request(used.client.clone())).await;
             match answer
-                .map_err(|_| Failure::Unreachable(format!("no answer within {}", show_duration(CALL_WITHIN))))?
+                .map_err(|_| ApiError::Unreachable(format!("no answer within {}", show_duration(CALL_WITHIN))))?
             {
                 Ok(value) => {
                     self.accept(&used);
@@ -118,9 +126,9 @@ impl Access {
                 }
                 Err(error) if is_rejection(&error) => self.reject(&used).await,
                 Err(kube::Error::Api(status)) if !matches!(status.code, 408 | 429 | 502..=504) => {
-                    return Err(Failure::Status { code: status.code, message: status.message });
+                    return Err(ApiError::Status { code: status.code, message: status.message });
                 }
-                Err(error) => return Err(Failure::Unreachable(kubeconfig::describe(&error))),
+                Err(error) => return Err(ApiError::Unreachable(kubeconfig::describe(&error))),
             }
         }
     }
@@ -144,7 +152,8 @@ impl Access {
     }
 
     pub(super) async fn keep_fresh(&self) {
-        let (changed, mut ending) = (Arc::new(Notify::new()), Complaint::default());
+        let changed = Arc::new(Notify::new());
+        let mut ending = WarnOnce::default();
         // The folders, since a rename replaces the file; a link's target may be in another.
         let files =
             self.files.iter().flat_map(|file| [std::path::absolute(file).ok(), file.canonicalize().ok()]).flatten();

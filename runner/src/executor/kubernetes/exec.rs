@@ -12,8 +12,8 @@ use tokio::process::Command;
 use tokio_tungstenite::tungstenite::Message;
 
 use super::manifest::CONTAINER;
-use super::{Cluster, Failure};
-use crate::executor::pipe::{Pipe, Remarks};
+use super::{ApiError, Cluster};
+use crate::executor::pipe::{Diagnostics, Pipe};
 
 const STDIN: u8 = 0;
 const STDOUT: u8 = 1;
@@ -21,17 +21,17 @@ const STDOUT: u8 = 1;
 impl Cluster {
     /// A pipe to the pod's agent, which is uploaded if it is not there yet.
     pub(super) async fn attach(&self, pod: &str) -> Result<Pipe, String> {
-        let script = self.common.agent.relay_script();
-        let pipe = match &self.common.flags.cluster.kubectl {
+        let script = self.config.agent.relay_script();
+        let pipe = match &self.config.flags.cluster.kubectl {
             Some(kubectl) => self.exec_with(kubectl, pod, &script),
             None => self.exec(pod, &script).await.map_err(|failure| failure.to_string()),
         };
-        self.common.agent.connect(pipe?).await
+        self.config.agent.connect(pipe?).await
     }
 
     fn exec_with(&self, kubectl: &Path, pod: &str, script: &str) -> Result<Pipe, String> {
         if self.access.is_rejected() {
-            return Err(Failure::Token.to_string());
+            return Err(ApiError::Token.to_string());
         }
         let mut command = Command::new(kubectl);
         match &self.access.files[..] {
@@ -44,7 +44,7 @@ impl Cluster {
     }
 
     /// Not kube's `AttachedProcess`, whose small buffers halve the rate.
-    async fn exec(&self, pod: &str, script: &str) -> Result<Pipe, Failure> {
+    async fn exec(&self, pod: &str, script: &str) -> Result<Pipe, ApiError> {
         let pods = kube::core::Request::new(format!("/api/v1/namespaces/{}/pods", self.namespace));
         let params = AttachParams::default().container(CONTAINER).stdin(true);
         let connect = |client: kube::Client| {
@@ -54,12 +54,12 @@ impl Cluster {
         let connection = self.access.call(connect).await?;
         let (near, far) = tokio::io::duplex(CHUNK);
         let (read, write) = tokio::io::split(near);
-        Ok(Pipe::new(read, write, |remarks| carry(connection, far, remarks)))
+        Ok(Pipe::new(read, write, |diagnostics| carry(connection, far, diagnostics)))
     }
 }
 
 /// Each message starts with its channel's number. The server's verdict on the exec is a remark like any other.
-async fn carry(connection: Connection, far: DuplexStream, remarks: Remarks) {
+async fn carry(connection: Connection, far: DuplexStream, diagnostics: Diagnostics) {
     let (mut sink, mut stream) = connection.into_stream().split();
     let (mut input, mut output) = tokio::io::split(far);
     let upwards = async {
@@ -81,8 +81,8 @@ async fn carry(connection: Connection, far: DuplexStream, remarks: Remarks) {
                 Some((&STDOUT, bytes)) if output.write_all(bytes).await.is_err() => return,
                 Some((&STDOUT, _)) | None => {}
                 Some((_, bytes)) => match serde_json::from_slice::<kube::core::Status>(bytes) {
-                    Ok(status) => remarks.add(status.message.as_bytes()),
-                    Err(_) => remarks.add(bytes),
+                    Ok(status) => diagnostics.add(status.message.as_bytes()),
+                    Err(_) => diagnostics.add(bytes),
                 },
             }
         }

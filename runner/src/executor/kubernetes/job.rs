@@ -17,9 +17,9 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::diagnosis::{PodState, PodView};
-use super::sightings::{JobState, Seen, Watched};
-use super::{Backoff, Cluster, Failure, manifest};
-use crate::executor::{Pipe, Request};
+use super::watch_cache::{JobState, RunView, WatchedKind};
+use super::{ApiError, Backoff, Cluster, manifest};
+use crate::executor::{Pipe, SandboxSpec};
 
 /// How long a pod may be out of reach while the API server answers.
 const UNREACHABLE_FOR: Duration = Duration::from_secs(30);
@@ -29,8 +29,8 @@ const GONE_WITHIN: Duration = Duration::from_secs(5);
 
 pub struct JobSandbox {
     cluster: Arc<Cluster>,
-    request: Request,
-    seen: watch::Sender<Seen>,
+    spec: SandboxSpec,
+    view: watch::Sender<RunView>,
     /// When the Job was first asked for. Its deadline counts from no earlier.
     asked: OnceLock<Instant>,
     /// Its objects have been seen to go. Otherwise the janitor takes them on, even after a panic.
@@ -38,40 +38,46 @@ pub struct JobSandbox {
 }
 
 impl JobSandbox {
-    pub(in crate::executor) fn new(cluster: Arc<Cluster>, request: Request) -> Self {
-        let seen = cluster.sightings.enter(&request.name);
-        Self { cluster, request, seen, asked: OnceLock::new(), removed: AtomicBool::new(false) }
+    pub(in crate::executor) fn new(cluster: Arc<Cluster>, spec: SandboxSpec) -> Self {
+        let view = cluster.watch_cache.enter(&spec.name);
+        Self { cluster, spec, view, asked: OnceLock::new(), removed: AtomicBool::new(false) }
     }
 
-    pub(in crate::executor) async fn attend(&self) -> Cause {
+    pub(in crate::executor) async fn monitor(&self) -> Cause {
         let extend = async {
             let mut backoff = Backoff::up_to(Duration::from_secs(2));
-            while self.extend_deadline(self.request.budget).await.is_err() {
+            while self.extend_deadline(self.spec.budget).await.is_err() {
                 backoff.wait().await;
             }
             std::future::pending().await
         };
         tokio::select! {
             never = extend => never,
-            cause = self.demise() => cause,
+            cause = self.wait_for_end() => cause,
         }
     }
 
     /// Returns once the cluster has said that the run cannot go on.
-    async fn demise(&self) -> Cause {
-        let mut seen = self.seen.subscribe();
-        let _ = seen.wait_for(|seen| ending(seen).is_some()).await;
-        let first = ending(&seen.borrow());
-        let _ = timeout(AWAIT_EXPLANATION, seen.wait_for(|seen| matches!(ending(seen), Some((_, true))))).await;
-        let last = ending(&seen.borrow()).or(first);
-        last.map_or(Cause::Deleted("pod"), |(cause, _)| cause)
+    async fn wait_for_end(&self) -> Cause {
+        let mut view = self.view.subscribe();
+        let _ = view.wait_for(|view| ending(view).is_some()).await;
+        let first = ending(&view.borrow());
+
+        let _ =
+            timeout(AWAIT_EXPLANATION, view.wait_for(|view| matches!(ending(view), Some(Ending::Certain(_))))).await;
+        let last = ending(&view.borrow()).or(first);
+        match last {
+            Some(Ending::Certain(cause) | Ending::Apparent(cause)) => cause,
+            None => Cause::Deleted("pod"),
+        }
     }
 
     pub(in crate::executor) async fn reattach(&self) -> Result<Pipe, Cause> {
         let Some(PodView { name, node, .. }) = self.pod() else { return Err(Cause::Deleted("pod")) };
         let lost = || Cause::NodeLost(node.clone().unwrap_or_default());
         info!("pod {name}: the stream was cut or has stalled; attaching again");
-        let (cut, mut api_is_up_since) = (Instant::now(), Instant::now());
+        let cut = Instant::now();
+        let mut api_is_up_since = Instant::now();
         let mut backoff = Backoff::up_to(Duration::from_secs(2));
         loop {
             // A dead node leaves an exec hanging, so each try is short.
@@ -83,10 +89,10 @@ impl JobSandbox {
                 Ok(Err(why)) => why,
                 Err(_) => "no answer".to_owned(),
             };
-            match self.look_at_pod(&name).await {
+            match self.refresh_pod(&name).await {
                 // An outage or a dead token says nothing of the pod, whose agent waits this long for us.
-                Err(failure) if cut.elapsed() > self.cluster.common.flags.agent_timeout => {
-                    return Err(if let Failure::Token = failure {
+                Err(failure) if cut.elapsed() > self.cluster.config.flags.agent_timeout => {
+                    return Err(if let ApiError::Token = failure {
                         Cause::Token
                     } else {
                         Cause::Sandbox(failure.to_string())
@@ -106,27 +112,29 @@ impl JobSandbox {
     }
 
     /// Does not rely on the watch, which whatever cut the stream may have cut too.
-    async fn look_at_pod(&self, name: &str) -> Result<(), Failure> {
+    async fn refresh_pod(&self, name: &str) -> Result<(), ApiError> {
         let pod = self.cluster.call(|api: Api<Pod>| async move { api.get_opt(name).await }).await?;
-        self.seen.send_modify(|seen| match &pod {
-            Some(pod) => pod.present(seen),
-            None => Pod::absent(seen),
+        self.view.send_modify(|view| match &pod {
+            Some(pod) => pod.present(view),
+            None => Pod::absent(view),
         });
         Ok(())
     }
 
     pub(in crate::executor) async fn remove(&self) {
-        let name = &self.request.name;
+        let name = &self.spec.name;
         if self.asked.get().is_none() {
             return;
         }
-        let (pod, mut seen) = (self.pod().map(|pod| pod.name), self.seen.subscribe());
+        let pod = self.pod().map(|pod| pod.name);
+        let mut view = self.view.subscribe();
+
         let settled = match self.cluster.delete_run(name, pod.as_deref()).await {
             Err(failure) => {
                 warn!("Job {name}: cannot remove it now, and will later: {failure}");
                 false
             }
-            Ok(()) if pod.is_some() => timeout(GONE_WITHIN, seen.wait_for(|seen| seen.pod_is_gone)).await.is_ok(),
+            Ok(()) if pod.is_some() => timeout(GONE_WITHIN, view.wait_for(|view| view.pod_is_gone)).await.is_ok(),
             Ok(()) => {
                 // A request or a pod may still be on its way; the janitor looks once it has had time to land.
                 sleep(Duration::from_millis(200)).await;
@@ -140,19 +148,20 @@ impl JobSandbox {
     }
 
     fn pod(&self) -> Option<PodView> {
-        self.seen.borrow().pod.clone()
+        self.view.borrow().pod.clone()
     }
 
     fn age(&self) -> Duration {
         self.asked.get().map_or(Duration::ZERO, Instant::elapsed)
     }
 
-    async fn extend_deadline(&self, from_now: Duration) -> Result<(), Failure> {
+    async fn extend_deadline(&self, from_now: Duration) -> Result<(), ApiError> {
         self.patch(json!({ "activeDeadlineSeconds": manifest::seconds(self.age() + from_now) })).await
     }
 
-    async fn patch(&self, spec: Value) -> Result<(), Failure> {
-        let (name, patch) = (&self.request.name, &Patch::Merge(json!({ "spec": spec })));
+    async fn patch(&self, spec: Value) -> Result<(), ApiError> {
+        let name = &self.spec.name;
+        let patch = &Patch::Merge(json!({ "spec": spec }));
         self.cluster
             .call(|api: Api<Job>| async move { api.patch(name, &PatchParams::default(), patch).await.map(drop) })
             .await
@@ -161,21 +170,27 @@ impl JobSandbox {
 
 impl Drop for JobSandbox {
     fn drop(&mut self) {
-        self.cluster.sightings.leave(&self.request.name);
+        self.cluster.watch_cache.leave(&self.spec.name);
         if self.asked.get().is_some() && !*self.removed.get_mut() {
             self.cluster.janitor.owe();
         }
     }
 }
 
-/// Why the run cannot go on, and whether that is certainly the root of it.
-fn ending(seen: &Seen) -> Option<(Cause, bool)> {
-    match (seen.pod.as_ref().map(|pod| &pod.state), seen.job) {
-        (Some(PodState::Broken(cause)), _) => Some((cause.clone(), true)),
-        (_, JobState::PastDeadline) => Some((Cause::Sandbox("its Job passed its deadline".to_owned()), true)),
-        (Some(PodState::Orphaned), _) | (_, JobState::Gone) => Some((Cause::Deleted("Job"), true)),
-        (Some(PodState::Exited(how)), _) if !seen.pod_is_gone => Some((Cause::Sandbox(how.clone()), false)),
-        (Some(state), _) if *state == PodState::Deleted || seen.pod_is_gone => Some((Cause::Deleted("pod"), false)),
-        _ => None,
-    }
+/// Why a run cannot go on.
+enum Ending {
+    Certain(Cause),
+    /// The cluster may yet tell the root of it.
+    Apparent(Cause),
+}
+
+fn ending(view: &RunView) -> Option<Ending> {
+    Some(match (view.pod.as_ref().map(|pod| &pod.state), view.job) {
+        (Some(PodState::Broken(cause)), _) => Ending::Certain(cause.clone()),
+        (_, JobState::PastDeadline) => Ending::Certain(Cause::Sandbox("its Job passed its deadline".to_owned())),
+        (Some(PodState::Orphaned), _) | (_, JobState::Gone) => Ending::Certain(Cause::Deleted("Job")),
+        (Some(PodState::Exited(how)), _) if !view.pod_is_gone => Ending::Apparent(Cause::Sandbox(how.clone())),
+        (Some(state), _) if *state == PodState::Deleted || view.pod_is_gone => Ending::Apparent(Cause::Deleted("pod")),
+        _ => return None,
+    })
 }

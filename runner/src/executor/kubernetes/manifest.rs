@@ -10,7 +10,7 @@ use knotless_host::version::VERSION;
 use serde_json::{Value, json};
 
 use crate::executor::bootstrap::{self, AGENT_DIR, WORK_DIR};
-use crate::executor::{Common, Request};
+use crate::executor::{BackendConfig, SandboxSpec};
 
 pub const CONTAINER: &str = "run";
 pub const INSTANCE: &str = "knotless-run/instance";
@@ -36,13 +36,14 @@ const PUBLIC_V6: &str = "2000::/3";
 
 /// It has no pod until its `parallelism` is raised, once the policy is there. A suspended Job would do as well, but
 /// its deadline does not run, so a runner that died in between would leave it for ever.
-pub(super) fn job(common: &Common, request: &Request, deadline: Duration) -> Job {
-    let (flags, check) = (&common.flags, &request.check);
+pub(super) fn job(config: &BackendConfig, spec: &SandboxSpec, deadline: Duration) -> Job {
+    let flags = &config.flags;
+    let check = &spec.check;
     let placement = &flags.cluster;
-    let memory = request.size.memory.as_ref().map(|memory| ("memory", memory.quantity()));
+    let memory = spec.size.memory.as_ref().map(|memory| ("memory", memory.quantity()));
     let requests: BTreeMap<_, _> =
-        memory.clone().into_iter().chain([("cpu", format!("{}m", request.size.cpu.millis))]).collect();
-    let platform = [("kubernetes.io/os", "linux"), ("kubernetes.io/arch", common.agent.arch)];
+        memory.clone().into_iter().chain([("cpu", format!("{}m", spec.size.cpu.millis))]).collect();
+    let platform = [("kubernetes.io/os", "linux"), ("kubernetes.io/arch", config.agent.arch)];
     let chosen = placement.node_selector.iter().map(|(key, value)| (key.as_str(), value.as_str()));
     let tolerations = placement.toleration.iter().map(|toleration| {
         let operator = if toleration.value.is_some() { "Equal" } else { "Exists" };
@@ -50,7 +51,7 @@ pub(super) fn job(common: &Common, request: &Request, deadline: Duration) -> Job
     });
     let container = json!({
         "name": CONTAINER,
-        "image": request.image,
+        "image": spec.image,
         "command": ["sh", "-c", bootstrap::container_script(flags.agent_timeout)],
         "workingDir": WORK_DIR,
         "resources": { "requests": requests, "limits": BTreeMap::from_iter(memory) },
@@ -77,8 +78,8 @@ pub(super) fn job(common: &Common, request: &Request, deadline: Duration) -> Job
     });
     typed(json!({
         "metadata": {
-            "name": request.name,
-            "labels": labels(common, request),
+            "name": spec.name,
+            "labels": labels(config, spec),
             "annotations": {
                 "knotless-run/version": VERSION,
                 "knotless-run/workflow": check.workflow,
@@ -95,7 +96,7 @@ pub(super) fn job(common: &Common, request: &Request, deadline: Duration) -> Job
             "ttlSecondsAfterFinished": TTL_SECONDS,
             "template": {
                 "metadata": {
-                    "labels": labels(common, request),
+                    "labels": labels(config, spec),
                     "annotations": {
                         "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
                         "karpenter.sh/do-not-disrupt": "true",
@@ -107,19 +108,19 @@ pub(super) fn job(common: &Common, request: &Request, deadline: Duration) -> Job
     }))
 }
 
-pub(super) fn policy(common: &Common, request: &Request, job_uid: &str) -> NetworkPolicy {
+pub(super) fn policy(config: &BackendConfig, spec: &SandboxSpec, job_uid: &str) -> NetworkPolicy {
     let public = [json!({ "cidr": "0.0.0.0/0", "except": NOT_PUBLIC_V4 }), json!({ "cidr": PUBLIC_V6 })];
     let allowed =
-        common.flags.cluster.allow_egress.iter().map(IpNet::trunc).map(|net| json!({ "cidr": net.to_string() }));
+        config.flags.cluster.allow_egress.iter().map(IpNet::trunc).map(|net| json!({ "cidr": net.to_string() }));
     let blocks: Value = public.into_iter().chain(allowed).map(|block| json!({ "ipBlock": block })).collect();
     typed(json!({
         "metadata": {
-            "name": request.name,
-            "labels": labels(common, request),
-            "ownerReferences": [{ "apiVersion": "batch/v1", "kind": "Job", "name": request.name, "uid": job_uid }],
+            "name": spec.name,
+            "labels": labels(config, spec),
+            "ownerReferences": [{ "apiVersion": "batch/v1", "kind": "Job", "name": spec.name, "uid": job_uid }],
         },
         "spec": {
-            "podSelector": { "matchLabels": { RUN: request.name } },
+            "podSelector": { "matchLabels": { RUN: spec.name } },
             "policyTypes": ["Ingress", "Egress"],
             "egress": [
                 // To any address: a pod's resolver may be a service, a node or a link-local cache.
@@ -135,8 +136,8 @@ pub fn seconds(duration: Duration) -> u64 {
     (duration.as_secs_f64().ceil() as u64).min(i32::MAX as u64)
 }
 
-fn labels(common: &Common, request: &Request) -> Value {
-    json!({ "app.kubernetes.io/managed-by": "knotless-run", INSTANCE: common.instance, RUN: request.name })
+fn labels(config: &BackendConfig, spec: &SandboxSpec) -> Value {
+    json!({ "app.kubernetes.io/managed-by": "knotless-run", INSTANCE: config.instance, RUN: spec.name })
 }
 
 fn typed<T: serde::de::DeserializeOwned>(object: Value) -> T {

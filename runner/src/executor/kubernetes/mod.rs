@@ -6,7 +6,7 @@ mod exec;
 mod janitor;
 mod job;
 mod manifest;
-mod sightings;
+mod watch_cache;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -18,18 +18,18 @@ use knotless_host::paths::DEFAULT_NAMESPACE;
 use kube::{Api, Resource};
 use tokio::sync::Semaphore;
 
-pub use self::access::{Access, Failure};
+pub use self::access::{Access, ApiError};
 use self::janitor::Janitor;
 pub use self::job::JobSandbox;
-use self::sightings::Sightings;
-use super::Common;
+use self::watch_cache::WatchCache;
+use super::BackendConfig;
 
 pub struct Cluster {
-    common: Arc<Common>,
+    config: Arc<BackendConfig>,
     pub access: Arc<Access>,
     /// Fixed at startup, so that a reloaded kubeconfig cannot strand the Jobs that exist.
     pub namespace: String,
-    sightings: Sightings,
+    watch_cache: WatchCache,
     janitor: Janitor,
     /// Only so many runs at a time try to attach before their container is reported running. It saves a lone run
     /// much of its start-up, and would flood the API in a crowd.
@@ -37,29 +37,36 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub(super) async fn open(common: Arc<Common>) -> Result<Arc<Self>> {
-        let flags = &common.flags.cluster;
+    pub(super) async fn open(config: Arc<BackendConfig>) -> Result<Arc<Self>> {
+        let flags = &config.flags.cluster;
         if let Some(kubectl) = flags.kubectl.as_deref().filter(|kubectl| !is_program(kubectl)) {
             bail!("--kubectl {} is not there, or cannot be run", kubectl.display());
         }
         let (access, of_context) = Access::open(flags).await?;
         let namespace = flags.namespace.clone().or(of_context).unwrap_or_else(|| DEFAULT_NAMESPACE.to_owned());
-        let (sightings, janitor) = Default::default();
-        let cluster = Arc::new(Self { common, access, namespace, sightings, janitor, eager: Semaphore::new(2) });
-        let tended = cluster.clone();
+        let cluster = Arc::new(Self {
+            config,
+            access,
+            namespace,
+            watch_cache: WatchCache::default(),
+            janitor: Janitor::default(),
+            eager: Semaphore::new(2),
+        });
+
+        let background = cluster.clone();
         tokio::spawn(async move {
             tokio::select! {
-                () = tended.access.keep_fresh() => {}
-                () = tended.keep_watch() => {}
-                () = tended.keep_tidy() => {}
-                () = tended.janitor.dismissed() => {}
+                () = background.access.keep_fresh() => {}
+                () = background.keep_watch() => {}
+                () = background.keep_clean() => {}
+                () = background.janitor.stopped() => {}
             }
         });
         Ok(cluster)
     }
 
     /// One request with the present credentials and a deadline.
-    async fn call<K, T, F>(&self, request: impl Fn(Api<K>) -> F) -> Result<T, Failure>
+    async fn call<K, T, F>(&self, request: impl Fn(Api<K>) -> F) -> Result<T, ApiError>
     where
         K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
         F: Future<Output = kube::Result<T>>,

@@ -14,8 +14,8 @@ use tokio::time::{sleep, timeout};
 use tracing::info;
 
 use super::super::diagnosis::{self, PodState, PodView};
-use super::super::sightings::{JobState, Seen};
-use super::super::{Backoff, Failure, manifest};
+use super::super::watch_cache::{JobState, RunView};
+use super::super::{ApiError, Backoff, manifest};
 use super::{JobSandbox, UNREACHABLE_FOR};
 use crate::executor::{Pipe, Waiting};
 
@@ -43,8 +43,8 @@ impl JobSandbox {
         self.create(report).await?;
         tokio::select! {
             attached = self.first_attach() => attached,
-            cause = self.wait_with_patience(report) => Err(cause),
-            cause = self.demise() => Err(match (self.seen.borrow().job, report.borrow().clone()) {
+            cause = self.report_until_timeout(report) => Err(cause),
+            cause = self.wait_for_end() => Err(match (self.view.borrow().job, report.borrow().clone()) {
                 (JobState::PastDeadline, Some(waiting)) => self.timed_out(waiting.reason),
                 _ => cause,
             }),
@@ -52,50 +52,53 @@ impl JobSandbox {
     }
 
     async fn create(&self, report: &Report) -> Result<(), Cause> {
-        let (cluster, name, params) = (&self.cluster, &self.request.name, &PostParams::default());
-        let job = &manifest::job(&cluster.common, &self.request, cluster.common.flags.start_timeout + DEADLINE_MARGIN);
+        let cluster = &self.cluster;
+        let name = &self.spec.name;
+        let params = &PostParams::default();
+        let job = &manifest::job(&cluster.config, &self.spec, cluster.config.flags.start_timeout + DEADLINE_MARGIN);
         let create_job = || async {
             match cluster.call(|api: Api<Job>| async move { api.create(params, job).await }).await {
                 // Our own, from a try whose answer was lost.
-                Err(Failure::Status { code: 409, .. }) => {
+                Err(ApiError::Status { code: 409, .. }) => {
                     cluster.call(|api: Api<Job>| async move { api.get(name).await }).await
                 }
                 other => other,
             }
         };
-        let uid = self.insist("Job", report, create_job).await?.metadata.uid.unwrap_or_default();
-        info!("Job {name}: created for {}", self.request.check);
+        let uid = self.retry("Job", report, create_job).await?.metadata.uid.unwrap_or_default();
+        info!("Job {name}: created for {}", self.spec.check);
 
-        let policy = &manifest::policy(&cluster.common, &self.request, &uid);
+        let policy = &manifest::policy(&cluster.config, &self.spec, &uid);
         let create_policy = || async {
             match cluster
                 .call(|api: Api<NetworkPolicy>| async move { api.create(params, policy).await.map(drop) })
                 .await
             {
-                Err(Failure::Status { code: 409, .. }) => Ok(()),
+                Err(ApiError::Status { code: 409, .. }) => Ok(()),
                 other => other,
             }
         };
-        self.insist("NetworkPolicy", report, create_policy).await?;
-        self.insist("Job", report, || self.patch(json!({ "parallelism": 1 }))).await?;
+        self.retry("NetworkPolicy", report, create_policy).await?;
+        self.retry("Job", report, || self.patch(json!({ "parallelism": 1 }))).await?;
         info!("Job {name}: its NetworkPolicy is in place, and it may have its pod");
         Ok(())
     }
 
     /// Outwaits an outage or a full quota.
-    async fn insist<T, F>(&self, what: &'static str, report: &Report, request: impl Fn() -> F) -> Result<T, Cause>
+    async fn retry<T, F>(&self, what: &'static str, report: &Report, request: impl Fn() -> F) -> Result<T, Cause>
     where
-        F: Future<Output = Result<T, Failure>>,
+        F: Future<Output = Result<T, ApiError>>,
     {
-        let (mut backoff, mut first_refusal) = (Backoff::up_to(Duration::from_secs(3)), None);
+        let mut backoff = Backoff::up_to(Duration::from_secs(3));
+        let mut first_refusal = None;
         loop {
             let reason = match request().await {
                 Ok(value) => return Ok(value),
-                Err(Failure::Token) => return Err(Cause::Token),
-                Err(Failure::Status { message, .. }) if message.contains("exceeded quota") => {
+                Err(ApiError::Token) => return Err(Cause::Token),
+                Err(ApiError::Status { message, .. }) if message.contains("exceeded quota") => {
                     format!("waiting for the quota to allow the {what}: {message}")
                 }
-                Err(Failure::Status { code: ..500, message }) => {
+                Err(ApiError::Status { code: ..500, message }) => {
                     if first_refusal.get_or_insert_with(Instant::now).elapsed() > REFUSAL_GRACE {
                         return Err(Cause::Refused { what, message });
                     }
@@ -103,22 +106,24 @@ impl JobSandbox {
                 }
                 Err(failure) => format!("waiting for the cluster: {failure}"),
             };
-            if self.age() > self.cluster.common.flags.start_timeout {
+            if self.age() > self.cluster.config.flags.start_timeout {
                 return Err(self.timed_out(reason));
             }
-            self.tell(report, Waiting { phase: Phase::Scheduling, reason, blocked: true });
+            self.report_waiting(report, Waiting { phase: Phase::Scheduling, reason, blocked: true });
             backoff.wait().await;
         }
     }
 
     /// Says what the run waits for, and returns when it has waited enough.
-    async fn wait_with_patience(&self, report: &Report) -> Cause {
-        let (limit, mut changes) = (self.cluster.common.flags.start_timeout, self.seen.subscribe());
-        let (mut spent, mut deadline) = (self.age(), limit + DEADLINE_MARGIN);
+    async fn report_until_timeout(&self, report: &Report) -> Cause {
+        let limit = self.cluster.config.flags.start_timeout;
+        let mut changes = self.view.subscribe();
+        let mut spent = self.age();
+        let mut deadline = limit + DEADLINE_MARGIN;
         let mut stuck: Option<(Instant, Cause)> = None;
         loop {
-            let seen = changes.borrow_and_update().clone();
-            match (seen.pod.as_ref().map(|pod| &pod.state), &seen.refusal) {
+            let view = changes.borrow_and_update().clone();
+            match (view.pod.as_ref().map(|pod| &pod.state), &view.refusal) {
                 _ if self.cluster.access.is_rejected() => return Cause::Token,
                 (None, Some(message)) if diagnosis::refusal_is_final(message) => {
                     return Cause::Refused { what: "pod", message: message.clone() };
@@ -132,17 +137,18 @@ impl JobSandbox {
                 }
                 _ => stuck = None,
             }
-            let mut waiting = self.describe(&seen);
-            let behind_ours = waiting.blocked && self.cluster.sightings.others_hold_a_node(&self.request.name);
+            let mut waiting = self.describe(&view);
+            let behind_ours = waiting.blocked && self.cluster.watch_cache.others_are_scheduled(&self.spec.name);
             if behind_ours {
                 waiting.reason += " (behind this runner's other pods)";
             }
             if spent > limit {
                 return self.timed_out(waiting.reason);
             }
-            self.tell(report, waiting);
+            self.report_waiting(report, waiting);
 
-            let (before, left) = (Instant::now(), limit - spent);
+            let before = Instant::now();
+            let left = limit - spent;
             if self.age() + left + DEADLINE_MARGIN / 2 > deadline
                 && self.extend_deadline(left + DEADLINE_STRIDE).await.is_ok()
             {
@@ -155,11 +161,11 @@ impl JobSandbox {
         }
     }
 
-    fn describe(&self, seen: &Seen) -> Waiting {
+    fn describe(&self, view: &RunView) -> Waiting {
         let scheduling = |blocked, reason| Waiting { phase: Phase::Scheduling, reason, blocked };
         let starting = |reason| Waiting { phase: Phase::Image, reason, blocked: false };
-        let Some(PodView { node, state, .. }) = &seen.pod else {
-            return match (&seen.refusal, &seen.blindness) {
+        let Some(PodView { node, state, .. }) = &view.pod else {
+            return match (&view.refusal, &view.watch_error) {
                 (Some(why), _) => scheduling(true, format!("waiting for the cluster to admit its pod: {why}")),
                 (_, Some(why)) => scheduling(true, format!("waiting for the cluster: {why}")),
                 _ => scheduling(false, "waiting for its pod to be scheduled".to_owned()),
@@ -168,49 +174,48 @@ impl JobSandbox {
         match state {
             PodState::Unscheduled(None) => scheduling(false, "waiting for its pod to be scheduled".to_owned()),
             PodState::Unscheduled(Some(why)) => scheduling(true, format!("waiting for a node: {why}")),
-            PodState::Running { .. } if let Some(why) = &seen.unattached => starting(why.clone()),
+            PodState::Running { .. } if let Some(why) = &view.attach_error => starting(why.clone()),
             PodState::Stuck(cause) => starting(format!("waiting for another try: {cause}")),
-            _ => {
-                starting(format!("starting {} on the node {}", self.request.image, node.as_deref().unwrap_or_default()))
-            }
+            _ => starting(format!("starting {} on the node {}", self.spec.image, node.as_deref().unwrap_or_default())),
         }
     }
 
-    fn tell(&self, report: &Report, waiting: Waiting) {
+    fn report_waiting(&self, report: &Report, waiting: Waiting) {
         if report.borrow().as_ref() != Some(&waiting) {
-            info!("Job {}: {}", self.request.name, knotless_core::text::line(&waiting.reason, 600));
+            info!("Job {}: {}", self.spec.name, knotless_core::text::line(&waiting.reason, 600));
             report.send_replace(Some(waiting));
         }
     }
 
     fn timed_out(&self, waiting: String) -> Cause {
-        Cause::StartTimeout { limit: self.cluster.common.flags.start_timeout, waiting }
+        Cause::StartTimeout { limit: self.cluster.config.flags.start_timeout, waiting }
     }
 
     async fn first_attach(&self) -> Result<Pipe, Cause> {
-        let mut seen = self.seen.subscribe();
-        let _ = seen.wait_for(|seen| seen.pod.as_ref().is_some_and(|pod| pod.node.is_some())).await;
+        let mut view = self.view.subscribe();
+        let _ = view.wait_for(|view| view.pod.as_ref().is_some_and(|pod| pod.node.is_some())).await;
         let Some(PodView { name, node, .. }) = self.pod() else { return Err(Cause::Deleted("pod")) };
         let attached = |pipe| {
             info!("pod {name}: its agent answers on the node {}", node.as_deref().unwrap_or_default());
             Ok(pipe)
         };
-        let runs = |seen: &Seen| seen.pod.as_ref().is_some_and(|pod| matches!(pod.state, PodState::Running { .. }));
+        let runs = |view: &RunView| view.pod.as_ref().is_some_and(|pod| matches!(pod.state, PodState::Running { .. }));
 
         // The kubelet reports a container up to a second after it has started.
-        if let (None, Ok(_turn)) = (&self.cluster.common.flags.cluster.kubectl, self.cluster.eager.try_acquire()) {
+        if let (None, Ok(_turn)) = (&self.cluster.config.flags.cluster.kubectl, self.cluster.eager.try_acquire()) {
             sleep(EAGER_FROM).await;
             for _ in 0..EAGER_TRIES {
                 match self.cluster.attach(&name).await {
                     Ok(pipe) => return attached(pipe),
-                    Err(_) if runs(&seen.borrow()) => break,
+                    Err(_) if runs(&view.borrow()) => break,
                     Err(_) => sleep(EAGER_PAUSE).await,
                 }
             }
         }
-        let (mut backoff, mut failing_since) = (Backoff::up_to(Duration::from_secs(2)), None);
+        let mut backoff = Backoff::up_to(Duration::from_secs(2));
+        let mut failing_since = None;
         loop {
-            let _ = seen.wait_for(runs).await;
+            let _ = view.wait_for(runs).await;
             let why = match self.cluster.attach(&name).await {
                 Ok(pipe) => return attached(pipe),
                 Err(why) => {
@@ -219,9 +224,9 @@ impl JobSandbox {
             };
             // One failure is usual, from a container that has only just started.
             if failing_since.is_some() {
-                self.seen.send_modify(|seen| seen.unattached = Some(why.clone()));
+                self.view.send_modify(|view| view.attach_error = Some(why.clone()));
             }
-            if self.look_at_pod(&name).await.is_err() {
+            if self.refresh_pod(&name).await.is_err() {
                 failing_since = None;
             } else if self.pod().is_some_and(|pod| pod.state == PodState::Running { node_is_silent: true }) {
                 return Err(Cause::NodeLost(node.unwrap_or_default()));

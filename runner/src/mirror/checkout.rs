@@ -4,44 +4,55 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
+use futures::future::BoxFuture;
 use knotless_core::cause::Cause;
+use knotless_core::oid::Oid;
 use knotless_core::text;
+use knotless_core::units::show_size;
 use tar::{EntryType, Header};
 
-use super::{Order, Workshop};
-use crate::disk::trouble;
-use crate::git::Git;
+use crate::disk::Disk;
+use crate::git::{Git, Listing};
+use crate::run::{Checkout, CheckoutSource};
+use crate::util::host_failure;
 
 const SETTINGS: &str = "[core]\n\tfilemode = true\n\tbare = false\n";
 const SUBMODULE: &[u8] = b"160000";
 
-pub struct Checkout {
-    pub archive: PathBuf,
-    /// For the log: what was not fetched.
-    pub notes: Vec<String>,
+pub struct MirrorCheckout {
+    pub git: Git,
+    /// The branches and tags that the checkout is to have.
+    pub refs: Arc<Listing>,
+    pub commit: Oid,
 }
 
-pub(super) async fn prepare(shop: &Workshop, order: &Order, dir: &Path) -> Result<Checkout, Cause> {
-    let _turn = shop.checkouts.acquire().await;
-    let failed = |error: anyhow::Error| trouble("cannot make the checkout", &error);
-    let listing = order
-        .git
-        .call(["ls-tree", "-r", "-t", "-z", "-l", order.source.commit.as_str()])
-        .bytes()
-        .await
-        .map_err(failed)?;
+impl CheckoutSource for MirrorCheckout {
+    fn prepare<'a>(&'a self, disk: &'a Arc<Disk>, dir: &'a Path) -> BoxFuture<'a, Result<Checkout, Cause>> {
+        Box::pin(prepare(self, disk, dir))
+    }
+}
+
+async fn prepare(source: &MirrorCheckout, disk: &Arc<Disk>, dir: &Path) -> Result<Checkout, Cause> {
+    let failed = |error: anyhow::Error| host_failure("cannot make the checkout", &error);
+    let list = source.git.call(["ls-tree", "-r", "-t", "-z", "-l", source.commit.as_str()]);
+    let listing = list.bytes().await.map_err(failed)?;
+
     // The files take whole blocks, and the archive is about as large again.
     let needed = tracked(&listing).map(|entry| 2 * entry.size + 4096).fold(0, u64::saturating_add);
     // Nothing is evicted for a checkout that could not fit anyway.
-    if needed > shop.disk.free().saturating_add(shop.disk.caches.total()) {
-        return Err(Cause::Disk(format!("the checkout needs {}", knotless_core::units::show_size(needed))));
+    if needed > disk.free().saturating_add(disk.caches.total()) {
+        return Err(Cause::Disk(format!("the checkout needs {}", show_size(needed))));
     }
-    shop.disk.make_room(needed)?;
-    let (tree, archive) = (dir.join("tree"), dir.join("checkout.tar.zst"));
-    lay_out(order, &tree).await.map_err(failed)?;
+    disk.make_room(needed)?;
+
+    let tree = dir.join("tree");
+    lay_out(source, &tree).await.map_err(failed)?;
+
+    let archive = dir.join("checkout.tar.zst");
     let packed = tokio::task::spawn_blocking(move || {
         let packed = pack(&tree, &listing, &archive).map(|()| Checkout { notes: notes(&tree, &listing), archive });
         tokio::task::spawn_blocking(move || fs::remove_dir_all(tree));
@@ -51,18 +62,22 @@ pub(super) async fn prepare(shop: &Workshop, order: &Order, dir: &Path) -> Resul
 }
 
 /// It has objects reachable from the branches, the tags and the commit, so none of the records, and no remote.
-async fn lay_out(order: &Order, tree: &Path) -> Result<()> {
-    let (git, commit) = (Git { dir: tree.join(".git"), interactive: false }, &order.source.commit);
+async fn lay_out(source: &MirrorCheckout, tree: &Path) -> Result<()> {
+    let git = Git { dir: tree.join(".git"), interactive: false };
+    let commit = &source.commit;
     git.lay_out(commit.is_sha256(), SETTINGS, commit.as_str())?;
-    git.borrow_from(std::slice::from_ref(&order.git.dir))?;
-    let (mut packed_refs, mut tips) = (String::new(), format!("{commit}\n"));
-    for (name, oid) in &order.refs.refs {
+    git.borrow_from(std::slice::from_ref(&source.git.dir))?;
+
+    let mut packed_refs = String::new();
+    let mut tips = format!("{commit}\n");
+    for (name, oid) in &source.refs.refs {
         let name =
             name.strip_prefix("refs/heads/").map_or(name.clone(), |branch| format!("refs/remotes/origin/{branch}"));
         packed_refs += &format!("{oid} {name}\n");
         tips += &format!("{oid}\n");
     }
     fs::write(git.dir.join("packed-refs"), packed_refs)?;
+
     let history =
         git.call(["pack-objects", "--quiet", "--revs", "--delta-base-offset", "--compression=1", "--threads=1"]);
     let history = history.args([git.dir.join("objects/pack/pack")]).input(tips);
@@ -100,7 +115,8 @@ fn add(builder: &mut tar::Builder<impl Write>, tree: &Path, folder: &Path) -> io
     use std::os::unix::fs::PermissionsExt;
     for entry in fs::read_dir(tree.join(folder))? {
         let entry = entry?;
-        let (name, kind) = (folder.join(entry.file_name()), entry.file_type()?);
+        let name = folder.join(entry.file_name());
+        let kind = entry.file_type()?;
         if kind.is_dir() {
             builder.append_data(&mut header(EntryType::Directory, 0o755, 0), &name, io::empty())?;
             add(builder, tree, &name)?;

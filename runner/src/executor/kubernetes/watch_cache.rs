@@ -19,20 +19,20 @@ use super::{Backoff, Cluster, manifest};
 
 /// The runs that last, by the name of their Job.
 #[derive(Default)]
-pub struct Sightings(watch::Sender<HashMap<String, watch::Sender<Seen>>>);
+pub struct WatchCache(watch::Sender<HashMap<String, watch::Sender<RunView>>>);
 
 /// The latest that the cluster has said of one run.
 #[derive(Clone, Default, PartialEq)]
-pub struct Seen {
+pub struct RunView {
     pub pod: Option<PodView>,
     pub pod_is_gone: bool,
     pub job: JobState,
     /// Why the Job could not make its pod. Only its events tell.
     pub refusal: Option<String>,
     /// Why there may be news that we lack.
-    pub blindness: Option<String>,
+    pub watch_error: Option<String>,
     /// Why the last try to reach its running container failed.
-    pub unattached: Option<String>,
+    pub attach_error: Option<String>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -44,11 +44,11 @@ pub enum JobState {
     Gone,
 }
 
-impl Sightings {
-    pub fn enter(&self, name: &str) -> watch::Sender<Seen> {
-        let seen = watch::Sender::default();
-        self.0.send_modify(|runs| drop(runs.insert(name.to_owned(), seen.clone())));
-        seen
+impl WatchCache {
+    pub fn enter(&self, name: &str) -> watch::Sender<RunView> {
+        let view = watch::Sender::default();
+        self.0.send_modify(|runs| drop(runs.insert(name.to_owned(), view.clone())));
+        view
     }
 
     pub fn leave(&self, name: &str) {
@@ -60,51 +60,51 @@ impl Sightings {
     }
 
     /// Whether a pod of another of our runs takes up room on a node.
-    pub fn others_hold_a_node(&self, name: &str) -> bool {
-        let holds = |seen: &Seen| !seen.pod_is_gone && seen.pod.as_ref().is_some_and(|pod| pod.node.is_some());
-        self.0.borrow().iter().any(|(other, seen)| other != name && holds(&seen.borrow()))
+    pub fn others_are_scheduled(&self, name: &str) -> bool {
+        let holds = |view: &RunView| !view.pod_is_gone && view.pod.as_ref().is_some_and(|pod| pod.node.is_some());
+        self.0.borrow().iter().any(|(other, view)| other != name && holds(&view.borrow()))
     }
 
-    fn update(&self, concerns: impl Fn(&str) -> bool, change: impl Fn(&mut Seen)) {
-        for (_, seen) in self.0.borrow().iter().filter(|(name, _)| concerns(name)) {
-            seen.send_if_modified(|seen| {
-                let before = seen.clone();
-                change(seen);
-                *seen != before
+    fn update(&self, concerns: impl Fn(&str) -> bool, change: impl Fn(&mut RunView)) {
+        for (_, view) in self.0.borrow().iter().filter(|(name, _)| concerns(name)) {
+            view.send_if_modified(|view| {
+                let before = view.clone();
+                change(view);
+                *view != before
             });
         }
     }
 }
 
 /// A kind of object that tells something of a run.
-pub trait Watched:
+pub trait WatchedKind:
     Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static
 {
     fn run(&self) -> Option<&String> {
         self.labels().get(manifest::RUN)
     }
-    fn present(&self, seen: &mut Seen);
-    fn absent(seen: &mut Seen);
+    fn present(&self, view: &mut RunView);
+    fn absent(view: &mut RunView);
 }
 
-impl Watched for Pod {
-    fn present(&self, seen: &mut Seen) {
-        let view = diagnosis::view(self);
+impl WatchedKind for Pod {
+    fn present(&self, view: &mut RunView) {
+        let pod = diagnosis::view(self);
         // The first cause stands: a pod that is evicted is then deleted.
-        if seen.pod.as_ref().is_none_or(|old| old.name == view.name && !matches!(old.state, PodState::Broken(_))) {
-            seen.pod = Some(view);
+        if view.pod.as_ref().is_none_or(|old| old.name == pod.name && !matches!(old.state, PodState::Broken(_))) {
+            view.pod = Some(pod);
         }
     }
 
-    fn absent(seen: &mut Seen) {
-        seen.pod_is_gone = seen.pod.is_some();
+    fn absent(view: &mut RunView) {
+        view.pod_is_gone = view.pod.is_some();
     }
 }
 
-impl Watched for Job {
-    fn present(&self, seen: &mut Seen) {
+impl WatchedKind for Job {
+    fn present(&self, view: &mut RunView) {
         let mut conditions = self.status.iter().flat_map(|status| status.conditions.iter().flatten());
-        seen.job = if conditions.any(|condition| condition.reason.as_deref() == Some("DeadlineExceeded")) {
+        view.job = if conditions.any(|condition| condition.reason.as_deref() == Some("DeadlineExceeded")) {
             JobState::PastDeadline
         } else if self.metadata.deletion_timestamp.is_some() {
             JobState::Gone
@@ -113,32 +113,32 @@ impl Watched for Job {
         };
     }
 
-    fn absent(seen: &mut Seen) {
-        if seen.job == JobState::Present {
-            seen.job = JobState::Gone;
+    fn absent(view: &mut RunView) {
+        if view.job == JobState::Present {
+            view.job = JobState::Gone;
         }
     }
 }
 
-impl Watched for Event {
+impl WatchedKind for Event {
     fn run(&self) -> Option<&String> {
         self.involved_object.name.as_ref()
     }
 
-    fn present(&self, seen: &mut Seen) {
-        seen.refusal = self.message.as_ref().map(|message| message.trim_start_matches("Error creating: ").to_owned());
+    fn present(&self, view: &mut RunView) {
+        view.refusal = self.message.as_ref().map(|message| message.trim_start_matches("Error creating: ").to_owned());
     }
 
-    fn absent(_: &mut Seen) {}
+    fn absent(_: &mut RunView) {}
 }
 
 impl Cluster {
     pub(super) async fn keep_watch(&self) {
         // Short, since a watch that a proxy has silently dropped is noticed only when it should have ended.
         let config = watcher::Config::default().timeout(50);
-        let ours = config.clone().labels(&format!("{}={}", manifest::INSTANCE, self.common.instance));
+        let ours = config.clone().labels(&format!("{}={}", manifest::INSTANCE, self.config.instance));
         let refusals = config.fields("reason=FailedCreate,involvedObject.kind=Job");
-        let mut runs = self.sightings.0.subscribe();
+        let mut runs = self.watch_cache.0.subscribe();
         while runs.wait_for(|runs| !runs.is_empty()).await.is_ok() {
             tokio::select! {
                 () = self.follow::<Pod>(&ours) => {}
@@ -149,7 +149,7 @@ impl Cluster {
         }
     }
 
-    async fn follow<K: Watched>(&self, config: &watcher::Config) {
+    async fn follow<K: WatchedKind>(&self, config: &watcher::Config) {
         let mut credentials = self.access.subscribe();
         let mut backoff = Backoff::up_to(Duration::from_secs(3));
         loop {
@@ -165,7 +165,7 @@ impl Cluster {
                     Some(error) => {
                         let why =
                             format!("cannot watch {}: {}", K::plural(&()), knotless_host::kubeconfig::describe(&error));
-                        self.sightings.update(|_| true, |seen| seen.blindness = Some(why.clone()));
+                        self.watch_cache.update(|_| true, |view| view.watch_error = Some(why.clone()));
                     }
                     None => {}
                 }
@@ -175,14 +175,14 @@ impl Cluster {
     }
 
     /// Passes on what one watch sees, until it fails.
-    async fn relay<K: Watched>(&self, api: Api<K>, config: &watcher::Config) -> Option<kube::Error> {
+    async fn relay<K: WatchedKind>(&self, api: Api<K>, config: &watcher::Config) -> Option<kube::Error> {
         use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
         let mut events = std::pin::pin!(watcher(api, config.clone()));
         let mut listed = HashSet::new();
         loop {
-            let sightings = &self.sightings;
-            let about = |object: &K, change: &dyn Fn(&mut Seen)| {
-                sightings.update(|name| object.run().is_some_and(|run| run == name), change);
+            let watch_cache = &self.watch_cache;
+            let about = |object: &K, change: &dyn Fn(&mut RunView)| {
+                watch_cache.update(|name| object.run().is_some_and(|run| run == name), change);
             };
             match events.next().await? {
                 Err(InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error)) => return Some(error),
@@ -190,16 +190,16 @@ impl Cluster {
                 Ok(watcher::Event::Init) => listed.clear(),
                 Ok(watcher::Event::InitApply(object)) => {
                     listed.extend(object.run().cloned());
-                    about(&object, &|seen| object.present(seen));
+                    about(&object, &|view| object.present(view));
                 }
                 Ok(watcher::Event::InitDone) => {
-                    sightings.update(|name| !listed.contains(name), K::absent);
-                    sightings.update(|_| true, |seen| seen.blindness = None);
+                    watch_cache.update(|name| !listed.contains(name), K::absent);
+                    watch_cache.update(|_| true, |view| view.watch_error = None);
                 }
-                Ok(watcher::Event::Apply(object)) => about(&object, &|seen| object.present(seen)),
-                Ok(watcher::Event::Delete(object)) => about(&object, &|seen| {
-                    object.present(seen);
-                    K::absent(seen);
+                Ok(watcher::Event::Apply(object)) => about(&object, &|view| object.present(view)),
+                Ok(watcher::Event::Delete(object)) => about(&object, &|view| {
+                    object.present(view);
+                    K::absent(view);
                 }),
             }
         }

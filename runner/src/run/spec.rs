@@ -1,24 +1,23 @@
 //! What passes between a run and whoever asked for it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use knotless_core::board::Source;
 use knotless_core::cause::{Cause, Verdict};
 use knotless_core::check::{Check, CheckId};
 use knotless_core::workflow::Workflow;
 
-use crate::git::{Git, Listing};
+use crate::disk::Disk;
 use crate::secrets::Granted;
 
-pub struct Order {
+pub struct RunSpec {
     pub check: CheckId,
     pub workflow: Workflow,
     /// `owner/name`.
     pub repository: String,
-    pub git: Git,
-    /// The branches and tags that the checkout is to have.
-    pub refs: Arc<Listing>,
+    pub checkout: Box<dyn CheckoutSource>,
     pub source: Source,
     pub secrets: Granted,
     pub cache: Option<CachePlan>,
@@ -26,6 +25,26 @@ pub struct Order {
     pub inputs: Vec<(String, PathBuf)>,
     /// Where its own are to be kept.
     pub artifacts: PathBuf,
+}
+
+/// Whatever has the files that a run works on.
+pub trait CheckoutSource: Send + Sync {
+    /// Packs them in `dir`, which is the run's own. The future may be dropped at any point.
+    fn prepare<'a>(&'a self, disk: &'a Arc<Disk>, dir: &'a Path) -> BoxFuture<'a, Result<Checkout, Cause>>;
+}
+
+pub struct Checkout {
+    pub archive: PathBuf,
+    /// For the log: what was not fetched.
+    pub notes: Vec<String>,
+}
+
+pub enum Outcome {
+    Ended(Verdict),
+    /// A drain dropped it before it began.
+    Dropped,
+    /// The checkout could not be made, for a reason other than disk space. No step ran.
+    NoCheckout(Cause),
 }
 
 pub struct CachePlan {
@@ -36,14 +55,16 @@ pub struct CachePlan {
 }
 
 /// Whoever keeps the record of a run.
-pub trait Witness: Send + Sync {
+pub trait RunReporter: Send + Sync {
     fn update(&mut self, change: &mut dyn FnMut(&mut Check));
     /// Steps' output, already masked.
     fn write(&mut self, bytes: &[u8]) -> Result<(), Cause>;
     /// A line of the runner's own. Returns its place in the log.
     fn note(&mut self, line: &str) -> u64;
     /// Stores for good that the run may now deploy something. It must succeed before the run may.
-    fn expose(&mut self, finishing: bool) -> Result<(), Cause>;
+    ///
+    /// It may take minutes, and a cancel drops it. An error ends the run as a cancel does, so `stop` still runs.
+    fn expose(&mut self, finishing: bool) -> BoxFuture<'_, Result<(), Verdict>>;
     fn moved_cache(&mut self, _moved: CacheUse) {}
 }
 

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use futures::future::BoxFuture;
 use knotless_core::board::Source;
-use knotless_core::cause::Cause;
+use knotless_core::cause::{Cause, Verdict};
 use knotless_core::check::{Check, CheckId, Event, Target};
 use knotless_core::workflow::Workflow;
 use tempfile::TempDir;
@@ -14,62 +15,72 @@ use tokio::sync::watch;
 
 use super::{LogPrinter, Snapshot};
 use crate::disk::Disk;
-use crate::executor::Backend;
-use crate::options::SandboxFlags;
-use crate::run::{self, Order, Signal, Witness, Workshop};
+use crate::executor::{Backend, SandboxFlags};
+use crate::mirror::checkout::MirrorCheckout;
+use crate::run::{self, Outcome, RunContext, RunReporter, RunSpec, Signal};
 use crate::util;
 
-/// A workshop in a temporary folder.
-pub struct Bench {
-    pub shop: Workshop,
+/// Runs workflows from a temporary folder.
+pub struct ScratchRunner {
+    pub context: RunContext,
     pub scratch: TempDir,
     signal: watch::Receiver<Signal>,
 }
 
-impl Bench {
+impl ScratchRunner {
     pub async fn open(flags: &SandboxFlags) -> Result<Self> {
         let backend = Backend::open(flags, &util::nonce()).await?;
         let scratch =
             tempfile::Builder::new().prefix("knotless-").tempdir().context("cannot make a temporary folder")?;
         let disk = Disk::open(scratch.path(), 0, 10 << 30, &[])?;
-        let (tell, heard) = watch::channel(Signal::default());
-        let (mut interrupt, mut terminate, mut hangup) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
+
+        let (sender, receiver) = watch::channel(Signal::default());
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut hangup = signal(SignalKind::hangup())?;
         tokio::spawn(async move {
             tokio::select! {
                 _ = interrupt.recv() => {}
                 _ = terminate.recv() => {}
                 _ = hangup.recv() => {}
             }
-            tell.send_replace(Signal { cancel: Some(Cause::Interrupted.into()), draining: true });
+            sender.send_replace(Signal { cancel: Some(Cause::Interrupted.into()), draining: true });
         });
-        Ok(Self { shop: Workshop::new(backend, disk), scratch, signal: heard })
+        Ok(Self { context: RunContext::new(backend, disk), scratch, signal: receiver })
     }
 
     /// As a pull would be run: with no secrets, and without the steps that are only for some refs.
-    pub async fn run(&self, snapshot: &Snapshot, workflow: &Workflow, screen: &mut Screen) {
+    pub async fn run(&self, snapshot: &Snapshot, workflow: &Workflow, reporter: &mut TerminalReporter) {
         let archive = |name: &String| (name.clone(), self.scratch.path().join(util::digest(name)));
-        let order = Order {
-            check: screen.check.id.clone(),
+        let spec = RunSpec {
+            check: reporter.check.id.clone(),
             workflow: workflow.clone(),
             repository: snapshot.slug.clone(),
-            git: snapshot.git.clone(),
-            refs: snapshot.refs.clone(),
+            checkout: Box::new(MirrorCheckout {
+                git: snapshot.git.clone(),
+                refs: snapshot.refs.clone(),
+                commit: snapshot.commit.clone(),
+            }),
             source: Source { commit: snapshot.commit.clone(), merge: None },
             secrets: BTreeMap::new(),
             cache: None,
             inputs: workflow.after.iter().map(archive).filter(|(_, path)| Path::exists(path)).collect(),
             artifacts: archive(&workflow.name).1,
         };
-        let (verdict, remains) = run::run(&self.shop, &order, screen, self.signal.clone()).await;
-        screen.check.end(verdict.unwrap_or(Cause::Interrupted.into()));
-        if let Some(remains) = remains {
-            remains.clear().await;
+
+        let (outcome, cleanup) = run::run(&self.context, &spec, reporter, self.signal.clone()).await;
+        reporter.check.end(match outcome {
+            Outcome::Ended(verdict) => verdict,
+            Outcome::NoCheckout(cause) => cause.into(),
+            Outcome::Dropped => Cause::Interrupted.into(),
+        });
+        if let Some(cleanup) = cleanup {
+            cleanup.run().await;
         }
     }
 
     pub async fn close(self) {
-        self.shop.backend.close().await;
+        self.context.backend.close().await;
     }
 }
 
@@ -80,28 +91,32 @@ impl Snapshot {
     }
 }
 
-pub struct Screen {
+pub struct TerminalReporter {
     /// Without one the run is silent.
     pub printer: Option<LogPrinter>,
     pub check: Check,
 }
 
-impl Witness for Screen {
+impl RunReporter for TerminalReporter {
     fn update(&mut self, change: &mut dyn FnMut(&mut Check)) {
         change(&mut self.check);
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<(), Cause> {
-        self.printer.iter_mut().for_each(|printer| printer.print(bytes));
+        if let Some(printer) = &mut self.printer {
+            printer.print(bytes);
+        }
         Ok(())
     }
 
     fn note(&mut self, line: &str) -> u64 {
-        self.printer.iter_mut().for_each(|printer| printer.note(line));
+        if let Some(printer) = &mut self.printer {
+            printer.note(line);
+        }
         0
     }
 
-    fn expose(&mut self, _: bool) -> Result<(), Cause> {
-        Ok(())
+    fn expose(&mut self, _: bool) -> BoxFuture<'_, Result<(), Verdict>> {
+        Box::pin(async { Ok(()) })
     }
 }

@@ -1,0 +1,101 @@
+//! The flags that choose an executor and shape its sandboxes.
+
+use std::env;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use knotless_host::paths;
+
+use super::resources::{self, Cpu, Memory, Size, Toleration};
+use crate::flag_values::{agent_timeout, positive_duration};
+
+/// Where steps run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[non_exhaustive]
+pub enum Executor {
+    /// One Job for each run
+    Kubernetes,
+    /// One container for each run
+    Docker,
+    /// Straight on this machine, as this user, with no isolation
+    Shell,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Executor")]
+pub struct SandboxFlags {
+    /// Where steps run
+    #[arg(long, value_enum, default_value_t = Executor::Kubernetes)]
+    pub executor: Executor,
+    /// For a workflow without `image`
+    #[arg(long, value_name = "IMAGE", default_value = "buildpack-deps:bookworm-scm")]
+    pub default_image: String,
+    /// The CPU that a run requests
+    #[arg(long, value_name = "Q", default_value = "250m")]
+    pub cpu: Cpu,
+    /// The memory that a run requests and is limited to [default: none]
+    #[arg(long, value_name = "Q")]
+    pub memory: Option<Memory>,
+    /// A size that a workflow can name with `executor:`, such as large=2,3Gi
+    #[arg(long, value_name = "NAME=CPU,MEMORY", value_parser = resources::named_size)]
+    pub size: Vec<(String, Size)>,
+    /// How long a run may wait for its node and its image, time behind our own pods aside
+    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = positive_duration)]
+    pub start_timeout: Duration,
+    /// Run steps as this user, in a pod that meets the restricted Pod Security level
+    #[arg(long, value_name = "UID", value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
+    pub run_as: Option<u32>,
+    /// A build of the agent for another architecture
+    #[arg(long, value_name = "FILE")]
+    pub agent: Option<PathBuf>,
+    /// How long an agent, and a reader of checks, waits for a silent runner
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = agent_timeout)]
+    pub agent_timeout: Duration,
+    #[command(flatten)]
+    pub cluster: ClusterFlags,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Kubernetes")]
+pub struct ClusterFlags {
+    /// [default: $KUBECONFIG, then /etc/knotless/tenant.kubeconfig, then ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// [default: the kubeconfig's current context]
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
+    /// [default: the context's, then knotless-runs]
+    #[arg(long, value_name = "NAME", value_parser = knotless_host::kubeconfig::namespace)]
+    pub namespace: Option<String>,
+    /// Carry the stream through this kubectl, for a proxy that passes no WebSocket
+    #[arg(long, value_name = "PATH")]
+    pub kubectl: Option<PathBuf>,
+    /// A Secret of the namespace with which nodes pull images
+    #[arg(long, value_name = "NAME")]
+    pub image_pull_secret: Vec<String>,
+    /// Run only on nodes with this label
+    #[arg(long, value_name = "KEY=VALUE", value_parser = resources::label)]
+    pub node_selector: Vec<(String, String)>,
+    /// A taint that the pods tolerate
+    #[arg(long, value_name = "KEY[=VALUE][:EFFECT]")]
+    pub toleration: Vec<Toleration>,
+    /// The pods' RuntimeClass
+    #[arg(long, value_name = "NAME")]
+    pub runtime_class: Option<String>,
+    /// A private range that steps may reach, besides DNS and public addresses
+    #[arg(long, value_name = "CIDR")]
+    pub allow_egress: Vec<ipnet::IpNet>,
+}
+
+impl ClusterFlags {
+    pub fn kubeconfigs(&self) -> Vec<PathBuf> {
+        let installed = PathBuf::from(paths::TENANT_KUBECONFIG);
+        match (&self.kubeconfig, env::var_os("KUBECONFIG").filter(|list| !list.is_empty()), env::home_dir()) {
+            (Some(file), ..) => vec![file.clone()],
+            (_, Some(list), _) => env::split_paths(&list).collect(),
+            (_, _, Some(home)) if !installed.exists() => vec![home.join(".kube/config")],
+            _ => vec![installed],
+        }
+    }
+}

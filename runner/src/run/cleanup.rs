@@ -1,0 +1,42 @@
+//! What is left to do once a run's outcome is known. It is apart so that nobody waits for it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use knotless_agent::protocol::{Command, Event};
+use tokio::time::timeout;
+
+use super::link::{Link, Transport};
+use crate::executor::Sandbox;
+use crate::util;
+
+const BYE_WITHIN: Duration = Duration::from_secs(2);
+
+#[must_use]
+pub struct Cleanup {
+    pub(super) sandbox: Sandbox,
+    pub(super) link: Link,
+    pub(super) transport: Transport,
+    pub(super) dir: PathBuf,
+}
+
+impl Cleanup {
+    pub async fn run(self) {
+        let Self { sandbox, link, transport, dir } = self;
+
+        // The policy goes with the Job, so the steps' processes should be gone before.
+        dismiss_agent(link, transport).await;
+        sandbox.remove().await;
+        let _ = tokio::task::spawn_blocking(move || util::remove_tree(&dir)).await;
+    }
+}
+
+/// Returns at once if the transport has no stream.
+async fn dismiss_agent(mut link: Link, mut transport: Transport) {
+    link.send(Command::Exit);
+    let bye = async { while link.receive().await != Event::Bye {} };
+    tokio::select! {
+        _ = timeout(BYE_WITHIN, bye) => {}
+        _ = transport.carry() => {}
+    }
+}
