@@ -1,6 +1,6 @@
 //! Builds the agent as a small static binary, for the runner to embed.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
@@ -16,8 +16,9 @@ fn main() {
     if variable("CARGO_CFG_TARGET_OS") != "linux" || env::var_os("CLIPPY_ARGS").is_some() {
         return fs::write(embedded, []).expect("cannot write to OUT_DIR");
     }
-    // Folders of its own: the outer cargo holds the lock on the usual ones.
-    let (target, folder) = (variable("TARGET"), out.join("agent-build"));
+
+    let target = variable("TARGET");
+    let folder = agent_build_dir(&out);
     let status = Command::new(variable("CARGO"))
         .args(["build", "--locked", "--package", "knotless-agent", "--profile", "agent", "--target", &target])
         .env("CARGO_TARGET_DIR", &folder)
@@ -29,4 +30,12 @@ fn main() {
         .expect("cannot start cargo");
     assert!(status.success(), "the agent did not build");
     fs::copy(folder.join(target).join("agent/knotless-agent"), embedded).expect("cannot copy the agent");
+}
+
+/// A folder of its own, since the outer cargo holds the lock on the usual ones. It lies beside the profiles' folders:
+/// each profile and each set of features has another `OUT_DIR`, and all of them embed the same agent.
+fn agent_build_dir(out: &Path) -> PathBuf {
+    // TARGET/PROFILE/build/.../out
+    let build = out.ancestors().take(4).find(|dir| dir.ends_with("build"));
+    build.and_then(|build| build.ancestors().nth(2)).unwrap_or(out).join("agent-build")
 }

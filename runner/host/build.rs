@@ -3,6 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+/// No program is made from these, so a change to one need not rebuild all three while somebody works on them.
+const NOT_COMPILED: [&str; 5] = [":!docs", ":!e2e", ":!runner/sim", ":!*/tests/*", ":!*.md"];
+
 fn main() {
     // For a source archive, which has no repository to ask.
     println!("cargo::rerun-if-env-changed=KNOTLESS_COMMIT");
@@ -18,13 +21,20 @@ fn from_git() -> Option<(String, bool)> {
     // Otherwise git would answer for whatever repository the source was unpacked in.
     root.join(".git").exists().then_some(())?;
     let commit = git(&root, &["rev-parse", "HEAD"])?;
+
+    // A release answers for the whole tree, since its package holds the docs.
+    let is_release = std::env::var("PROFILE").is_ok_and(|profile| profile == "release");
+    let paths: &[&str] = if is_release { &[] } else { &NOT_COMPILED };
     // Untracked files, such as the `.cargo-ok` of `cargo install --git`, are not dirt.
-    let status = git(&root, &["status", "--porcelain", "-z", "--no-renames", "--untracked-files=no"])?;
+    let status =
+        git(&root, &[&["status", "--porcelain", "-z", "--no-renames", "--untracked-files=no", "--"], paths].concat())?;
     let changed: Vec<_> = status.split('\0').filter_map(|entry| entry.get(3..)).map(|path| root.join(path)).collect();
 
     watch_head(&root);
     if changed.is_empty() {
-        git(&root, &["ls-files", "-z"])?.split_terminator('\0').for_each(|path| watch(&root.join(path)));
+        for path in git(&root, &[&["ls-files", "-z", "--"], paths].concat())?.split_terminator('\0') {
+            watch(&root.join(path));
+        }
     } else {
         // A dirty tree stays dirty until HEAD moves or every changed file changes again, so one file is enough to
         // watch. The one left alone longest is the least likely to cause a rebuild.
@@ -39,10 +49,14 @@ fn watch_head(root: &Path) {
     for name in ["HEAD"].into_iter().chain(branch.as_deref()) {
         let Some(path) = git(root, &["rev-parse", "--git-path", name]).map(|path| root.join(path)) else { continue };
         // A packed ref has no file until it next moves, and cargo takes a missing file for a changed one.
-        path.ancestors().find(|path| path.exists()).into_iter().for_each(watch);
+        if let Some(existing) = path.ancestors().find(|path| path.exists()) {
+            watch(existing);
+        }
     }
     let reftable = git(root, &["rev-parse", "--git-path", "reftable"]).map(|path| root.join(path));
-    reftable.iter().filter(|path| path.exists()).for_each(|path| watch(path));
+    if let Some(reftable) = reftable.filter(|path| path.exists()) {
+        watch(&reftable);
+    }
 }
 
 fn watch(path: &Path) {
