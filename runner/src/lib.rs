@@ -14,6 +14,7 @@
 //! ```
 
 mod ansi;
+mod awake;
 mod cli;
 mod disk;
 mod executor;

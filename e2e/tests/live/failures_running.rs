@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use e2e::{GATE, World, lab, one_step, wait_until};
+use e2e::{GATE, Signal, World, lab, one_step, wait_until};
 use serde_json::json;
 
 use crate::support::{ends, held, is_retried, name_of, pushed};
@@ -143,4 +143,28 @@ pub fn loses(world: &World, node: &e2e::Node) {
     wait_until("the pod to be removed by force", || !world.leftovers().contains(name_of(&pod)));
     node.start();
     is_retried(world, &mut runner, &commit, &["lost"]);
+}
+
+fn outlasts_a_pause_of_the_runner(world: &World) {
+    let (mut runner, commit) = held(world, &[]);
+
+    runner.signal(Signal::STOP);
+    // The fault itself: longer than the silence after which a stream is given up.
+    std::thread::sleep(Duration::from_secs(15));
+    runner.signal(Signal::CONT);
+    world.open_gate();
+
+    world.result(&commit, "ci").passed();
+    assert_eq!(world.log(&commit, "ci").step_lines(), ["before", "after"]);
+    runner.log().lacks("attaching again");
+}
+
+#[test]
+fn a_paused_runner_gives_a_shell_runs_true_result() {
+    outlasts_a_pause_of_the_runner(&World::on_shell());
+}
+
+#[test]
+fn a_paused_runner_keeps_its_stream_to_a_pod() {
+    outlasts_a_pause_of_the_runner(&World::on_kubernetes());
 }

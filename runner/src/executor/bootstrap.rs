@@ -13,9 +13,9 @@ use knotless_agent::protocol;
 use knotless_agent::wire::{self, CHUNK, HEADER, Header};
 use knotless_core::cause::Cause;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
-use tokio::time::timeout;
 
 use super::Pipe;
+use crate::awake::timeout;
 
 pub const AGENT_DIR: &str = "/.knotless";
 pub const WORK_DIR: &str = "/work";

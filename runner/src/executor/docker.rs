@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::process::Stdio;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::anyhow;
 use knotless_core::cause::Cause;
@@ -12,11 +12,12 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::sync::{Mutex, watch};
 use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::bootstrap::{self, AGENT_DIR, WORK_DIR};
 use super::{BackendConfig, Pipe, SandboxSpec, Waiting};
+use crate::awake::{Stopwatch, timeout};
 
 const LABEL: &str = "knotless-run/instance";
 const CALL_WITHIN: Duration = Duration::from_secs(60);
@@ -89,7 +90,7 @@ impl Container {
 
     pub(super) async fn reattach(&self) -> Result<Pipe, Cause> {
         let agent = &self.config.agent;
-        let started = Instant::now();
+        let started = Stopwatch::start();
         loop {
             let mut exec = Command::new("docker");
             exec.args(["exec", "--interactive", &self.spec.name, "sh", "-c", &agent.relay_script()]);

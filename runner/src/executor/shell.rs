@@ -10,6 +10,7 @@ use knotless_core::cause::Cause;
 use tokio::process::{Child, Command};
 
 use super::{BackendConfig, Pipe, bootstrap};
+use crate::awake;
 use crate::util::{self, host_failure, lock};
 
 /// The rest of the runner's environment is its own, and may hold credentials.
@@ -60,7 +61,7 @@ impl Process {
     /// With its pipe closed the agent ends the steps' processes and exits. Killing it first would orphan them.
     pub(super) async fn remove(&self) {
         let Some(mut child) = lock(&self.child).take() else { return };
-        if tokio::time::timeout(Duration::from_secs(30), child.wait()).await.is_err() {
+        if awake::timeout(Duration::from_secs(30), child.wait()).await.is_err() {
             let _ = child.kill().await;
         }
     }

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use knotless_agent::protocol::{Command, Event};
-use tokio::time::timeout;
 
 use super::link::{Link, Transport};
+use crate::awake::timeout;
 use crate::executor::Sandbox;
 use crate::util;
 

@@ -10,8 +10,9 @@ use knotless_agent::wire::{self, HEADER, HEARTBEAT, Header, Outbox, Tally};
 use knotless_core::cause::Cause;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, mpsc};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
+use crate::awake;
 use crate::executor::{Pipe, Sandbox};
 use crate::util::lock;
 
@@ -168,7 +169,7 @@ impl Shared {
 /// Any byte is a sign of life, so a slow stream is not taken for a stalled one.
 async fn fill(input: &mut (impl AsyncRead + Unpin), mut buffer: &mut [u8]) -> io::Result<()> {
     while !buffer.is_empty() {
-        match timeout(SILENCE, input.read(buffer)).await?? {
+        match awake::timeout(SILENCE, input.read(buffer)).await?? {
             0 => return Err(io::ErrorKind::UnexpectedEof.into()),
             length => buffer = &mut buffer[length..],
         }

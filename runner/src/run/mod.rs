@@ -21,11 +21,11 @@ use knotless_core::check::{Phase, Span, Status};
 use knotless_core::mask::Masker;
 use knotless_core::text;
 use tokio::sync::{Semaphore, oneshot, watch};
-use tokio::time::{sleep, timeout};
 
 pub use self::cleanup::Cleanup;
 use self::link::{Link, Transport};
 pub use self::spec::{CachePlan, CacheUse, Checkout, CheckoutSource, Outcome, RunReporter, RunSpec, Signal};
+use crate::awake::{sleep, timeout};
 use crate::disk::Disk;
 use crate::executor::{self, Backend, Pipe, Sandbox, SandboxSpec, Waiting};
 use crate::util::{self, host_failure};

@@ -15,6 +15,7 @@ use notify::RecursiveMode;
 use tokio::sync::{Notify, watch};
 use tracing::{error, info};
 
+use crate::awake;
 use crate::executor::flags::ClusterFlags;
 use crate::util::{self, WarnOnce, lock};
 
@@ -116,7 +117,7 @@ impl Access {
             }
             // Taken anew for each call: a run may outlive the token that it began with.
             let used = self.current.borrow().clone();
-            let answer = tokio::time::timeout(CALL_WITHIN, request(used.client.clone())).await;
+            let answer = awake::timeout(CALL_WITHIN, request(used.client.clone())).await;
             match answer
                 .map_err(|_| ApiError::Unreachable(format!("no answer within {}", show_duration(CALL_WITHIN))))?
             {

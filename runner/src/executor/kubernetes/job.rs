@@ -13,12 +13,13 @@ use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::diagnosis::{PodState, PodView};
 use super::watch_cache::{JobState, RunView, WatchedKind};
 use super::{ApiError, Backoff, Cluster, manifest};
+use crate::awake::{Stopwatch, timeout};
 use crate::executor::{Pipe, SandboxSpec};
 
 /// How long a pod may be out of reach while the API server answers.
@@ -31,7 +32,7 @@ pub struct JobSandbox {
     cluster: Arc<Cluster>,
     spec: SandboxSpec,
     view: watch::Sender<RunView>,
-    /// When the Job was first asked for. Its deadline counts from no earlier.
+    /// When the Job was first asked for. Its deadline counts from no earlier, and runs on while the runner is paused.
     asked: OnceLock<Instant>,
     /// Its objects have been seen to go. Otherwise the janitor takes them on, even after a panic.
     removed: AtomicBool,
@@ -76,8 +77,8 @@ impl JobSandbox {
         let Some(PodView { name, node, .. }) = self.pod() else { return Err(Cause::Deleted("pod")) };
         let lost = || Cause::NodeLost(node.clone().unwrap_or_default());
         info!("pod {name}: the stream was cut or has stalled; attaching again");
-        let cut = Instant::now();
-        let mut api_is_up_since = Instant::now();
+        let cut = Stopwatch::start();
+        let mut api_is_up_since = Stopwatch::start();
         let mut backoff = Backoff::up_to(Duration::from_secs(2));
         loop {
             // A dead node leaves an exec hanging, so each try is short.
@@ -98,7 +99,7 @@ impl JobSandbox {
                         Cause::Sandbox(failure.to_string())
                     });
                 }
-                Err(_) => api_is_up_since = Instant::now(),
+                Err(_) => api_is_up_since = Stopwatch::start(),
                 Ok(()) => {
                     let silent = self.pod().is_some_and(|pod| pod.state == PodState::Running { node_is_silent: true });
                     if api_is_up_since.elapsed() > if silent { UNREACHABLE_FOR / 3 } else { UNREACHABLE_FOR } {

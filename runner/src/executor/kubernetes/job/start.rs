@@ -17,6 +17,7 @@ use super::super::diagnosis::{self, PodState, PodView};
 use super::super::watch_cache::{JobState, RunView};
 use super::super::{ApiError, Backoff, manifest};
 use super::{JobSandbox, UNREACHABLE_FOR};
+use crate::awake::Stopwatch;
 use crate::executor::{Pipe, Waiting};
 
 /// The kubelet tries a failed pull again after ten seconds, which gives a registry's hiccup its chance.
@@ -40,10 +41,12 @@ impl JobSandbox {
             return Err(Cause::Token);
         }
         self.asked.get_or_init(Instant::now);
-        self.create(report).await?;
+        let waited = Stopwatch::start();
+        self.create(report, waited).await?;
+
         tokio::select! {
             attached = self.first_attach() => attached,
-            cause = self.report_until_timeout(report) => Err(cause),
+            cause = self.report_until_timeout(report, waited) => Err(cause),
             cause = self.wait_for_end() => Err(match (self.view.borrow().job, report.borrow().clone()) {
                 (JobState::PastDeadline, Some(waiting)) => self.timed_out(waiting.reason),
                 _ => cause,
@@ -51,7 +54,7 @@ impl JobSandbox {
         }
     }
 
-    async fn create(&self, report: &Report) -> Result<(), Cause> {
+    async fn create(&self, report: &Report, waited: Stopwatch) -> Result<(), Cause> {
         let cluster = &self.cluster;
         let name = &self.spec.name;
         let params = &PostParams::default();
@@ -65,7 +68,7 @@ impl JobSandbox {
                 other => other,
             }
         };
-        let uid = self.retry("Job", report, create_job).await?.metadata.uid.unwrap_or_default();
+        let uid = self.retry("Job", report, waited, create_job).await?.metadata.uid.unwrap_or_default();
         info!("Job {name}: created for {}", self.spec.check);
 
         let policy = &manifest::policy(&cluster.config, &self.spec, &uid);
@@ -78,14 +81,20 @@ impl JobSandbox {
                 other => other,
             }
         };
-        self.retry("NetworkPolicy", report, create_policy).await?;
-        self.retry("Job", report, || self.patch(json!({ "parallelism": 1 }))).await?;
+        self.retry("NetworkPolicy", report, waited, create_policy).await?;
+        self.retry("Job", report, waited, || self.patch(json!({ "parallelism": 1 }))).await?;
         info!("Job {name}: its NetworkPolicy is in place, and it may have its pod");
         Ok(())
     }
 
     /// Outwaits an outage or a full quota.
-    async fn retry<T, F>(&self, what: &'static str, report: &Report, request: impl Fn() -> F) -> Result<T, Cause>
+    async fn retry<T, F>(
+        &self,
+        what: &'static str,
+        report: &Report,
+        waited: Stopwatch,
+        request: impl Fn() -> F,
+    ) -> Result<T, Cause>
     where
         F: Future<Output = Result<T, ApiError>>,
     {
@@ -99,14 +108,14 @@ impl JobSandbox {
                     format!("waiting for the quota to allow the {what}: {message}")
                 }
                 Err(ApiError::Status { code: ..500, message }) => {
-                    if first_refusal.get_or_insert_with(Instant::now).elapsed() > REFUSAL_GRACE {
+                    if first_refusal.get_or_insert_with(Stopwatch::start).elapsed() > REFUSAL_GRACE {
                         return Err(Cause::Refused { what, message });
                     }
                     format!("waiting for the cluster to accept the {what}")
                 }
                 Err(failure) => format!("waiting for the cluster: {failure}"),
             };
-            if self.age() > self.cluster.config.flags.start_timeout {
+            if waited.elapsed() > self.cluster.config.flags.start_timeout {
                 return Err(self.timed_out(reason));
             }
             self.report_waiting(report, Waiting { phase: Phase::Scheduling, reason, blocked: true });
@@ -115,12 +124,12 @@ impl JobSandbox {
     }
 
     /// Says what the run waits for, and returns when it has waited enough.
-    async fn report_until_timeout(&self, report: &Report) -> Cause {
+    async fn report_until_timeout(&self, report: &Report, waited: Stopwatch) -> Cause {
         let limit = self.cluster.config.flags.start_timeout;
         let mut changes = self.view.subscribe();
-        let mut spent = self.age();
+        let mut spent = waited.elapsed();
         let mut deadline = limit + DEADLINE_MARGIN;
-        let mut stuck: Option<(Instant, Cause)> = None;
+        let mut stuck: Option<(Stopwatch, Cause)> = None;
         loop {
             let view = changes.borrow_and_update().clone();
             match (view.pod.as_ref().map(|pod| &pod.state), &view.refusal) {
@@ -130,7 +139,7 @@ impl JobSandbox {
                 }
                 (Some(PodState::Stuck(cause)), _) => {
                     // The first words are the registry's; a back-off's may not repeat them.
-                    let (since, cause) = stuck.get_or_insert_with(|| (Instant::now(), cause.clone()));
+                    let (since, cause) = stuck.get_or_insert_with(|| (Stopwatch::start(), cause.clone()));
                     if since.elapsed() > STUCK_GRACE || spent > limit {
                         return cause.clone();
                     }
@@ -147,7 +156,7 @@ impl JobSandbox {
             }
             self.report_waiting(report, waiting);
 
-            let before = Instant::now();
+            let before = Stopwatch::start();
             let left = limit - spent;
             if self.age() + left + DEADLINE_MARGIN / 2 > deadline
                 && self.extend_deadline(left + DEADLINE_STRIDE).await.is_ok()
@@ -230,7 +239,7 @@ impl JobSandbox {
                 failing_since = None;
             } else if self.pod().is_some_and(|pod| pod.state == PodState::Running { node_is_silent: true }) {
                 return Err(Cause::NodeLost(node.unwrap_or_default()));
-            } else if failing_since.get_or_insert_with(Instant::now).elapsed() > UNREACHABLE_FOR {
+            } else if failing_since.get_or_insert_with(Stopwatch::start).elapsed() > UNREACHABLE_FOR {
                 return Err(Cause::Sandbox(why));
             }
             backoff.wait().await;
