@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use jiff::Timestamp;
+use knotless_core::backoff::Backoff;
 use knotless_core::units::show_duration;
 use knotless_host::kubeconfig::{self, Loaded};
 use knotless_host::{atomic, paths};
@@ -140,11 +141,10 @@ async fn issue(flags: &Renew, admin: &Loaded, namespace: &str, destination: &Des
 
 async fn prove_once_settled(cluster: &Cluster) -> anyhow::Result<()> {
     let start = tokio::time::Instant::now();
+    let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
     loop {
         match cluster.prove_access().await {
-            Err(_) if start.elapsed() < SETTLE => {
-                tokio::time::sleep(start.elapsed().max(Duration::from_millis(50))).await
-            }
+            Err(_) if start.elapsed() < SETTLE => tokio::time::sleep(backoff.next_pause()).await,
             result => return result,
         }
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
+use knotless_core::backoff::Backoff;
 use knotless_core::ledger::{Ledger, Pull};
 use knotless_core::oid::Oid;
 use knotless_core::record::{self, Authority};
@@ -135,7 +136,8 @@ impl Session {
         signer: Option<&Signer>,
         make: impl Fn(&Ledger) -> Result<Action>,
     ) -> Result<Action> {
-        for round in 1..=30 {
+        let mut backoff = Backoff::new(Duration::from_millis(64), Duration::from_secs(1));
+        for _ in 0..30 {
             let ledger = self.ledger().await?;
             let request = Forge::request(ledger, make(ledger)?);
             let repository = self.forge.authority().repository();
@@ -150,7 +152,8 @@ impl Session {
                     self.forge.records()
                 ),
                 Pushed::Stale => {
-                    tokio::time::sleep(Duration::from_millis(u64::from(util::random::<1>()[0]) * round / 4)).await;
+                    // A random part of the pause, so that rivals fall out of step.
+                    tokio::time::sleep(backoff.next_pause() * u32::from(util::random::<1>()[0]) / 255).await;
                     self.refresh().await?;
                 }
             }

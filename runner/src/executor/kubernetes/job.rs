@@ -18,7 +18,7 @@ use tracing::{info, warn};
 
 use super::diagnosis::{PodState, PodView};
 use super::watch_cache::{JobState, RunView, WatchedKind};
-use super::{ApiError, Backoff, Cluster, manifest};
+use super::{ApiError, Cluster, backoff, manifest};
 use crate::awake::{Stopwatch, timeout};
 use crate::executor::{Pipe, SandboxSpec};
 
@@ -46,9 +46,9 @@ impl JobSandbox {
 
     pub(in crate::executor) async fn monitor(&self) -> Cause {
         let extend = async {
-            let mut backoff = Backoff::up_to(Duration::from_secs(2));
+            let mut backoff = backoff(Duration::from_secs(2));
             while self.extend_deadline(self.spec.budget).await.is_err() {
-                backoff.wait().await;
+                sleep(backoff.next_pause()).await;
             }
             std::future::pending().await
         };
@@ -79,7 +79,7 @@ impl JobSandbox {
         info!("pod {name}: the stream was cut or has stalled; attaching again");
         let cut = Stopwatch::start();
         let mut api_is_up_since = Stopwatch::start();
-        let mut backoff = Backoff::up_to(Duration::from_secs(2));
+        let mut backoff = backoff(Duration::from_secs(2));
         loop {
             // A dead node leaves an exec hanging, so each try is short.
             let why = match timeout(Duration::from_secs(6), self.cluster.attach(&name)).await {
@@ -108,7 +108,7 @@ impl JobSandbox {
                     }
                 }
             }
-            backoff.wait().await;
+            sleep(backoff.next_pause()).await;
         }
     }
 

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use k8s_openapi::NamespaceResourceScope;
+use knotless_core::backoff::Backoff;
 use knotless_host::paths::DEFAULT_NAMESPACE;
 use kube::{Api, Resource};
 use tokio::sync::Semaphore;
@@ -83,19 +84,7 @@ fn is_program(path: &Path) -> bool {
     }
 }
 
-/// Pauses that double up to a limit.
-struct Backoff {
-    next: Duration,
-    most: Duration,
-}
-
-impl Backoff {
-    fn up_to(most: Duration) -> Self {
-        Self { next: Duration::from_millis(100), most }
-    }
-
-    async fn wait(&mut self) {
-        tokio::time::sleep(self.next).await;
-        self.next = self.most.min(self.next * 2);
-    }
+/// Between tries against the API.
+fn backoff(most: Duration) -> Backoff {
+    Backoff::new(Duration::from_millis(100), most)
 }

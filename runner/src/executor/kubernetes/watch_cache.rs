@@ -12,10 +12,11 @@ use kube::runtime::watcher;
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
+use tokio::time::sleep;
 
 use super::access::is_rejection;
 use super::diagnosis::{self, PodState, PodView};
-use super::{Backoff, Cluster, manifest};
+use super::{Cluster, backoff, manifest};
 
 /// The runs that last, by the name of their Job.
 #[derive(Default)]
@@ -151,7 +152,7 @@ impl Cluster {
 
     async fn follow<K: WatchedKind>(&self, config: &watcher::Config) {
         let mut credentials = self.access.subscribe();
-        let mut backoff = Backoff::up_to(Duration::from_secs(3));
+        let mut backoff = backoff(Duration::from_secs(3));
         loop {
             let used = credentials.borrow_and_update().clone();
             if !self.access.is_rejected() {
@@ -170,7 +171,7 @@ impl Cluster {
                     None => {}
                 }
             }
-            backoff.wait().await;
+            sleep(backoff.next_pause()).await;
         }
     }
 

@@ -15,7 +15,7 @@ use tracing::info;
 
 use super::super::diagnosis::{self, PodState, PodView};
 use super::super::watch_cache::{JobState, RunView};
-use super::super::{ApiError, Backoff, manifest};
+use super::super::{ApiError, backoff, manifest};
 use super::{JobSandbox, UNREACHABLE_FOR};
 use crate::awake::Stopwatch;
 use crate::executor::{Pipe, Waiting};
@@ -98,7 +98,7 @@ impl JobSandbox {
     where
         F: Future<Output = Result<T, ApiError>>,
     {
-        let mut backoff = Backoff::up_to(Duration::from_secs(3));
+        let mut backoff = backoff(Duration::from_secs(3));
         let mut first_refusal = None;
         loop {
             let reason = match request().await {
@@ -119,7 +119,7 @@ impl JobSandbox {
                 return Err(self.timed_out(reason));
             }
             self.report_waiting(report, Waiting { phase: Phase::Scheduling, reason, blocked: true });
-            backoff.wait().await;
+            sleep(backoff.next_pause()).await;
         }
     }
 
@@ -221,7 +221,7 @@ impl JobSandbox {
                 }
             }
         }
-        let mut backoff = Backoff::up_to(Duration::from_secs(2));
+        let mut backoff = backoff(Duration::from_secs(2));
         let mut failing_since = None;
         loop {
             let _ = view.wait_for(runs).await;
@@ -242,7 +242,7 @@ impl JobSandbox {
             } else if failing_since.get_or_insert_with(Stopwatch::start).elapsed() > UNREACHABLE_FOR {
                 return Err(Cause::Sandbox(why));
             }
-            backoff.wait().await;
+            sleep(backoff.next_pause()).await;
         }
     }
 }
