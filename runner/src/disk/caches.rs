@@ -10,6 +10,7 @@ use std::time::SystemTime;
 use knotless_core::cause::Cause;
 use knotless_core::units::show_size;
 use serde::{Deserialize, Serialize};
+use tracing::warn;
 
 use super::IncomingArchive;
 use crate::format::{Format, Unreadable};
@@ -35,11 +36,20 @@ struct CacheHeader {
     order: u64,
 }
 
+struct CacheFile {
+    path: PathBuf,
+    size: u64,
+    last_use: SystemTime,
+}
+
+/// How many runs are reading each file.
+type Leases = HashMap<PathBuf, usize>;
+
 pub struct Caches {
     dir: PathBuf,
     pub max: u64,
-    /// How many runs are reading each file. Also held while a file is replaced or evicted.
-    leases: Arc<Mutex<HashMap<PathBuf, usize>>>,
+    /// Also held while a file is replaced or evicted.
+    leases: Arc<Mutex<Leases>>,
 }
 
 /// An open cache, which stays as it is whatever is promoted meanwhile, and is not evicted.
@@ -47,7 +57,7 @@ pub struct Lease {
     pub file: File,
     pub size: u64,
     path: PathBuf,
-    leases: Arc<Mutex<HashMap<PathBuf, usize>>>,
+    leases: Arc<Mutex<Leases>>,
 }
 
 impl Drop for Lease {
@@ -79,10 +89,10 @@ impl Caches {
     }
 
     pub fn begin(incoming: &mut IncomingArchive, order: u64) -> Result<(), Cause> {
-        incoming.write(&FORMAT.encode(&CacheHeader { order }))
+        incoming.append(&FORMAT.encode(&CacheHeader { order }))
     }
 
-    /// Puts a whole archive in place, or says why not.
+    /// Puts a whole archive in place, or says why not. It may evict, and so block.
     pub fn promote(&self, incoming: IncomingArchive, path: &Path, order: u64) -> Result<(), String> {
         let leases = lock(&self.leases);
         match File::open(path).map(|mut file| read_header(&mut file)) {
@@ -92,40 +102,62 @@ impl Caches {
             Ok(Err(newer @ Unreadable::Newer(_))) => return Err(newer.to_string()),
             _ => {}
         }
-        let replaced = fs::metadata(path).map_or(0, |metadata| metadata.len());
-        while (self.total() + incoming.size()).saturating_sub(replaced) > self.max {
-            let evicted = self.evict_except(|other| other == path || leases.contains_key(other));
-            self.report(&evicted.ok_or("the caches in use leave no room for it under --cache-max")?);
+
+        let mut others = self.by_last_use();
+        others.retain(|file| file.path != path);
+        if !self.evict_to_fit(&others, incoming.size(), &leases) {
+            return Err("the caches in use leave no room for it under --cache-max".to_owned());
         }
         incoming.keep(path).map_err(|cause| cause.to_string())
     }
 
     /// For a limit that has been lowered since the last start.
     pub(super) fn trim(&self) {
-        while let Some(evicted) = (self.total() > self.max).then(|| self.evict()).flatten() {
-            self.report(&evicted);
-        }
+        self.evict_to_fit(&self.by_last_use(), 0, &lock(&self.leases));
     }
 
-    fn report(&self, evicted: &str) {
-        tracing::warn!("cache pressure: --cache-max is {}; evicted {evicted}", show_size(self.max));
+    /// Tells whether `bytes` more now fit under the limit beside `files`. It evicts nothing if they cannot.
+    fn evict_to_fit(&self, files: &[CacheFile], bytes: u64, leases: &Leases) -> bool {
+        let (in_use, idle): (Vec<_>, Vec<_>) = files.iter().partition(|file| leases.contains_key(&file.path));
+        let size_of = |files: &[&CacheFile]| files.iter().map(|file| file.size).sum::<u64>();
+        let Some(room) = self.max.checked_sub(size_of(&in_use) + bytes) else { return false };
+
+        let mut kept = size_of(&idle);
+        for file in idle {
+            if kept > room && fs::remove_file(&file.path).is_ok() {
+                kept -= file.size;
+                let max = show_size(self.max);
+                let size = show_size(file.size);
+                warn!("cache pressure: --cache-max is {max}; evicted the least recently used cache ({size})");
+            }
+        }
+        kept <= room
     }
 
     pub fn total(&self) -> u64 {
-        util::entries(&self.dir).filter_map(|path| path.metadata().ok()).map(|metadata| metadata.len()).sum()
+        self.by_last_use().iter().map(|file| file.size).sum()
     }
 
-    pub(super) fn evict(&self) -> Option<String> {
+    /// Those that no run is reading, the least recently used first.
+    pub(super) fn idle(&self) -> Vec<PathBuf> {
+        let files = self.by_last_use();
         let leases = lock(&self.leases);
-        self.evict_except(|path| leases.contains_key(path))
+        files.into_iter().map(|file| file.path).filter(|path| !leases.contains_key(path)).collect()
     }
 
-    fn evict_except(&self, spared: impl Fn(&Path) -> bool) -> Option<String> {
-        let idle = util::entries(&self.dir).filter(|path| !spared(path));
-        let (metadata, path) = idle
-            .filter_map(|path| Some((path.metadata().ok()?, path)))
-            .min_by_key(|(metadata, _)| metadata.modified().ok())?;
-        fs::remove_file(path).ok().map(|()| format!("the least recently used cache ({})", show_size(metadata.len())))
+    pub(super) fn remove_if_idle(&self, path: &Path) -> bool {
+        let leases = lock(&self.leases);
+        !leases.contains_key(path) && fs::remove_file(path).is_ok()
+    }
+
+    fn by_last_use(&self) -> Vec<CacheFile> {
+        let describe = |path: PathBuf| {
+            let metadata = path.metadata().ok()?;
+            Some(CacheFile { path, size: metadata.len(), last_use: metadata.modified().ok()? })
+        };
+        let mut files: Vec<_> = util::entries(&self.dir).filter_map(describe).collect();
+        files.sort_by_key(|file| file.last_use);
+        files
     }
 }
 
@@ -160,7 +192,7 @@ mod tests {
         fn promote(&self, name: &str, order: u8) -> Result<(), String> {
             let mut incoming = self.0.incoming().unwrap();
             Caches::begin(&mut incoming, order.into()).unwrap();
-            incoming.write(&[order; 1000]).unwrap();
+            incoming.append(&[order; 1000]).unwrap();
             self.0.caches.promote(incoming, &self.path(name), order.into())?;
             let time = SystemTime::UNIX_EPOCH + Duration::from_secs(order.into());
             File::open(self.path(name)).unwrap().set_modified(time).unwrap();
@@ -216,6 +248,20 @@ mod tests {
         caches.promote("b", 2).unwrap();
         let _leases = (caches.lease("a"), caches.lease("b"));
         caches.promote("c", 3).unwrap_err();
+        assert_eq!(caches.kept(), ["a", "b"]);
+    }
+
+    #[test]
+    fn nothing_is_evicted_for_one_that_cannot_fit() {
+        let caches = Fixture::new();
+        caches.promote("a", 1).unwrap();
+        caches.promote("b", 2).unwrap();
+        let _lease = caches.lease("b");
+        let mut large = caches.0.incoming().unwrap();
+        large.append(&[0; 2000]).unwrap();
+
+        caches.0.caches.promote(large, &caches.path("c"), 3).unwrap_err();
+
         assert_eq!(caches.kept(), ["a", "b"]);
     }
 

@@ -64,10 +64,9 @@ impl History {
         }
     }
 
-    /// A folder without a record belongs to a run that lasts, or whose log is still to be published.
-    pub(super) fn evict(&self) -> Option<String> {
-        let (_, oldest) = self.by_age().into_iter().find(|(_, run)| run.record().exists())?;
-        fs::remove_dir_all(oldest.0).ok().map(|()| "the oldest run's log and artifacts".to_owned())
+    /// The oldest first. A folder without a record belongs to a run that lasts, or whose log is still to be published.
+    pub(super) fn evictable(&self) -> impl Iterator<Item = PathBuf> + use<> {
+        self.by_age().into_iter().filter(|(_, run)| run.record().exists()).map(|(_, run)| run.0)
     }
 
     fn by_age(&self) -> Vec<(SystemTime, RunDir)> {

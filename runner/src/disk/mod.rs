@@ -1,17 +1,17 @@
 //! The state folder's bulk, and keeping it within bounds.
 
 mod caches;
+mod eviction;
 mod history;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use knotless_core::cause::Cause;
-use knotless_core::units::show_size;
 use tempfile::NamedTempFile;
-use tracing::warn;
+use tokio::task::spawn_blocking;
 
 pub use self::caches::{CacheKey, Caches};
 pub use self::history::{EndedCheck, History};
@@ -30,6 +30,8 @@ pub struct Disk {
     in_use: Vec<PathBuf>,
     /// All the bytes that have been admitted.
     admitted: AtomicU64,
+    /// Held during an eviction, so that two do not both make the same room.
+    evicting: Mutex<()>,
 }
 
 impl Disk {
@@ -39,8 +41,15 @@ impl Disk {
         FOLDERS.iter().try_for_each(|name| util::private_dir(&root.join(name)))?;
         let caches = Caches::new(root.join("caches"), cache_max);
         let history = History::new(root);
-        let mut disk =
-            Self { root: root.to_owned(), floor, caches, history, in_use: Vec::new(), admitted: AtomicU64::new(0) };
+        let mut disk = Self {
+            root: root.to_owned(),
+            floor,
+            caches,
+            history,
+            in_use: Vec::new(),
+            admitted: AtomicU64::new(0),
+            evicting: Mutex::default(),
+        };
         disk.in_use = repositories.iter().map(|name| disk.mirror(name)).collect();
         disk.caches.trim();
         Ok(Arc::new(disk))
@@ -62,34 +71,32 @@ impl Disk {
         free_space(&self.root).unwrap_or(u64::MAX)
     }
 
-    /// Evicts what can be made again, the least missed first, until `bytes` more fit above the floor.
-    pub fn make_room(&self, bytes: u64) -> Result<(), Cause> {
-        while self.free() < self.floor.saturating_add(bytes) {
-            let free = show_size(self.free());
-            let floor = show_size(self.floor);
-            let evicted = self.caches.evict().or_else(|| self.evict_mirror()).or_else(|| self.history.evict());
-            let Some(evicted) = evicted else {
-                let why =
-                    format!("{free} is free, {} more is needed, and --disk-floor keeps {floor}", show_size(bytes));
-                warn!("disk pressure: nothing is left to evict: {why}");
-                return Err(Cause::Disk(why));
-            };
-            warn!("disk pressure: {free} is free and --disk-floor is {floor}; evicted {evicted}");
+    /// Evicts what can be made again, the least missed first, until `bytes` more fit above the floor. It evicts nothing
+    /// if all of that would not be enough, and costs one system call while there is room.
+    pub async fn make_room(self: &Arc<Self>, bytes: u64) -> Result<(), Cause> {
+        if self.lacking(bytes) == 0 {
+            return Ok(());
         }
-        Ok(())
+
+        let disk = self.clone();
+        let evicted = spawn_blocking(move || disk.evict_for(bytes)).await;
+        evicted.map_err(|error| host_failure("cannot make room", &error))?
     }
 
-    /// For each piece of a stream, before it is written. Of several streams, the heaviest is likeliest to be refused.
-    pub fn admit(&self, bytes: usize) -> Result<(), Cause> {
+    /// The bytes that eviction could free. It looks at every evictable file.
+    pub async fn reclaimable(self: &Arc<Self>) -> u64 {
+        let disk = self.clone();
+        spawn_blocking(move || disk.evictable().map(|item| item.size).sum()).await.unwrap_or(0)
+    }
+
+    /// For each piece of a stream. Of several streams, the heaviest is likeliest to be refused.
+    pub async fn admit(self: &Arc<Self>, bytes: usize) -> Result<(), Cause> {
         let into_stride = self.admitted.fetch_add(bytes as u64, Ordering::Relaxed) % STRIDE;
-        if into_stride + bytes as u64 >= STRIDE { self.make_room(STRIDE) } else { Ok(()) }
+        if into_stride + bytes as u64 >= STRIDE { self.make_room(STRIDE).await } else { Ok(()) }
     }
 
-    fn evict_mirror(&self) -> Option<String> {
-        let unwatched = util::entries(&self.root.join("mirrors")).find(|mirror| !self.in_use.contains(mirror))?;
-        std::fs::remove_dir_all(unwatched)
-            .ok()
-            .map(|()| "the mirror of a repository that is no longer watched".to_owned())
+    fn lacking(&self, bytes: u64) -> u64 {
+        self.floor.saturating_add(bytes).saturating_sub(self.free())
     }
 
     pub fn incoming(self: &Arc<Self>) -> Result<IncomingArchive, Cause> {
@@ -111,9 +118,13 @@ pub struct IncomingArchive {
 }
 
 impl IncomingArchive {
-    pub fn write(&mut self, bytes: &[u8]) -> Result<(), Cause> {
+    pub async fn write(&mut self, bytes: &[u8]) -> Result<(), Cause> {
+        self.disk.admit(bytes.len()).await?;
+        self.append(bytes)
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> Result<(), Cause> {
         self.size += bytes.len() as u64;
-        self.disk.admit(bytes.len())?;
         self.file.write_all(bytes).map_err(|error| host_failure("cannot store an archive", &error))
     }
 

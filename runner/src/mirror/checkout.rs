@@ -43,11 +43,14 @@ async fn prepare(source: &MirrorCheckout, disk: &Arc<Disk>, dir: &Path) -> Resul
 
     // The files take whole blocks, and the archive is about as large again.
     let needed = tracked(&listing).map(|entry| 2 * entry.size + 4096).fold(0, u64::saturating_add);
-    // Nothing is evicted for a checkout that could not fit anyway.
-    if needed > disk.free().saturating_add(disk.caches.total()) {
-        return Err(Cause::Disk(format!("the checkout needs {}", show_size(needed))));
+    if let Err(cause) = disk.make_room(needed).await {
+        let is_too_large = needed > disk.free().saturating_add(disk.reclaimable().await);
+        return Err(if is_too_large {
+            Cause::Disk(format!("the checkout needs {}", show_size(needed)))
+        } else {
+            cause
+        });
     }
-    disk.make_room(needed)?;
 
     let tree = dir.join("tree");
     lay_out(source, &tree).await.map_err(failed)?;

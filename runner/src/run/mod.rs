@@ -62,7 +62,7 @@ pub async fn run(
     let dir = context.disk.work().join(&name);
     let prepared = async {
         let size = context.backend.size(&spec.workflow)?;
-        context.disk.make_room(0)?;
+        context.disk.make_room(0).await?;
         util::private_dir(&dir).map_err(|error| host_failure("cannot make a work folder", &error))?;
         Ok::<_, Cause>(size)
     };

@@ -27,8 +27,8 @@ impl Run<'_> {
                 Event::Output(bytes) => {
                     let mut masked = Vec::with_capacity(bytes.len());
                     self.masker.push(&bytes, &mut masked);
-                    self.context.disk.admit(masked.len())?;
                     self.reporter.write(&masked)?;
+                    self.context.disk.admit(masked.len()).await?;
                 }
                 Event::Fault(why) => return Err(Cause::Agent(self.mask_line(&why))),
                 event => return Ok(event),

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::future::pending;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use knotless_agent::protocol::{self, Command, Ending, Event, Exit};
@@ -62,8 +63,14 @@ impl<'a> Run<'a> {
             };
 
             // A step that filled the disk between two polls has failed for that.
-            let failure =
-                self.judge(step, &exit).map(|own| shared_disk.and_then(|disk| disk.make_room(0).err()).unwrap_or(own));
+            let mut failure = self.judge(step, &exit);
+            if failure.is_some()
+                && let Some(disk) = shared_disk
+                && let Err(cause) = disk.make_room(0).await
+            {
+                failure = Some(cause);
+            }
+
             let status = if failure.is_some() { StepStatus::Failure } else { StepStatus::Success };
             self.record(index, status, |result| result.duration_ms = util::millis(exit.took));
             let how = if failure.is_some() { "failed after" } else { "passed in" };
@@ -126,8 +133,8 @@ impl<'a> Run<'a> {
     }
 
     /// The runner's own disk, if steps write to it.
-    fn shared_disk(&self) -> Option<&'a Disk> {
-        self.context.backend.runs_on_host().then_some(&*self.context.disk)
+    fn shared_disk(&self) -> Option<&'a Arc<Disk>> {
+        self.context.backend.runs_on_host().then_some(&self.context.disk)
     }
 
     fn skips(&self, step: &Step) -> bool {
@@ -229,11 +236,11 @@ impl<'a> Run<'a> {
 }
 
 /// Evicts to keep the floor, and returns once that is not enough.
-async fn runs_short(disk: Option<&Disk>) -> Cause {
+async fn runs_short(disk: Option<&Arc<Disk>>) -> Cause {
     let Some(disk) = disk else { return pending().await };
     loop {
         tokio::time::sleep(DISK_POLL).await;
-        if let Err(cause) = disk.make_room(0) {
+        if let Err(cause) = disk.make_room(0).await {
             return cause;
         }
     }

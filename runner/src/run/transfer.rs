@@ -147,7 +147,7 @@ impl Run<'_> {
 
     async fn promote(&mut self, path: &Path, place: u64) -> Result<String, String> {
         let began = Instant::now();
-        let disk = &self.context.disk;
+        let disk = self.context.disk.clone();
         let incoming = disk.incoming().and_then(|mut incoming| Caches::begin(&mut incoming, place).map(|()| incoming));
         let archive = match self.download(Outbound::Cache, incoming).await {
             Ok(Download::Whole(archive)) => archive,
@@ -156,7 +156,10 @@ impl Run<'_> {
         };
 
         let size = archive.size();
-        disk.caches.promote(archive, path, place)?;
+        let path = path.to_owned();
+        let promoted = tokio::task::spawn_blocking(move || disk.caches.promote(archive, &path, place));
+        promoted.await.map_err(|error| error.to_string())??;
+
         self.reporter.moved_cache(CacheUse::Saved(size));
         Ok(format!("saved {} in {}", show_size(size), show_duration(began.elapsed())))
     }
@@ -179,7 +182,7 @@ impl Run<'_> {
                         return Err(out_of_turn());
                     }
                     if let Ok(archive) = &mut incoming
-                        && let Err(cause) = archive.write(&bytes)
+                        && let Err(cause) = archive.write(&bytes).await
                     {
                         incoming = Err(cause);
                     }

@@ -14,7 +14,7 @@ impl Repo {
     pub(super) async fn look(&mut self) {
         let (fingerprint, began) = (self.forge.fingerprint(), Instant::now());
         if fingerprint.is_none() || fingerprint != self.fingerprint {
-            let _ = self.runner.shop.disk.make_room(0);
+            let _ = self.runner.shop.disk.make_room(0).await;
             let (mut life, before) = (self.runner.life.subscribe(), self.forge.snapshot());
             let looked = tokio::select! {
                 looked = self.forge.look_as_runner() => looked,

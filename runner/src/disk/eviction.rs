@@ -1,0 +1,147 @@
+//! Removing what can be made again. All of it blocks, so it belongs on the blocking pool.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::{fmt, fs, iter};
+
+use knotless_core::cause::Cause;
+use knotless_core::units::show_size;
+use tracing::warn;
+
+use super::Disk;
+use crate::util::{self, lock};
+
+pub(super) struct Evictable {
+    kind: Kind,
+    path: PathBuf,
+    /// What its removal would free.
+    pub size: u64,
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Cache,
+    Mirror,
+    Run,
+}
+
+impl Disk {
+    /// The least missed first. Each folder is listed once, and only when it is reached.
+    pub(super) fn evictable(&self) -> impl Iterator<Item = Evictable> {
+        let caches = iter::once_with(|| self.caches.idle()).flatten().map(|path| (Kind::Cache, path));
+        let mirrors = iter::once_with(|| util::entries(&self.root.join("mirrors"))).flatten();
+        let unwatched = mirrors.filter(|path| !self.in_use.contains(path)).map(|path| (Kind::Mirror, path));
+        let runs = iter::once_with(|| self.history.evictable()).flatten().map(|path| (Kind::Run, path));
+
+        caches.chain(unwatched).chain(runs).map(|(kind, path)| Evictable { kind, size: size_on_disk(&path), path })
+    }
+
+    pub(super) fn evict_for(&self, bytes: u64) -> Result<(), Cause> {
+        let _turn = lock(&self.evicting);
+        let mut evictable = self.evictable();
+
+        // Others write meanwhile, so one round may not be enough.
+        while let lacking @ 1.. = self.lacking(bytes) {
+            let free = show_size(self.free());
+            let floor = show_size(self.floor);
+            let Some(chosen) = take_enough(&mut evictable, lacking) else {
+                let why =
+                    format!("{free} is free, {} more is needed, and --disk-floor keeps {floor}", show_size(bytes));
+                warn!("disk pressure: too little is left to evict: {why}");
+                return Err(Cause::Disk(why));
+            };
+
+            for evicted in chosen.iter().filter(|item| self.remove(item)) {
+                warn!("disk pressure: {free} is free and --disk-floor is {floor}; evicted {evicted}");
+            }
+        }
+        Ok(())
+    }
+
+    fn remove(&self, item: &Evictable) -> bool {
+        match item.kind {
+            Kind::Cache => self.caches.remove_if_idle(&item.path),
+            Kind::Mirror | Kind::Run => fs::remove_dir_all(&item.path).is_ok(),
+        }
+    }
+}
+
+/// The next few that free `lacking` bytes together, or `None` if all of them do not.
+fn take_enough(evictable: &mut impl Iterator<Item = Evictable>, mut lacking: u64) -> Option<Vec<Evictable>> {
+    let mut chosen = Vec::new();
+    while lacking > 0 {
+        let item = evictable.next()?;
+        lacking = lacking.saturating_sub(item.size);
+        chosen.push(item);
+    }
+    Some(chosen)
+}
+
+fn size_on_disk(path: &Path) -> u64 {
+    let Ok(metadata) = path.symlink_metadata() else { return 0 };
+    let within = if metadata.is_dir() { util::entries(path).map(|child| size_on_disk(&child)).sum() } else { 0 };
+    metadata.blocks() * 512 + within
+}
+
+impl fmt::Display for Evictable {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.kind {
+            Kind::Cache => write!(f, "the least recently used cache ({})", show_size(self.size)),
+            Kind::Mirror => f.write_str("the mirror of a repository that is no longer watched"),
+            Kind::Run => f.write_str("the oldest run's log and artifacts"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use tempfile::TempDir;
+
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+    const EVICTABLE: [&str; 3] = ["caches/a", "mirrors/old.git/pack", "runs/ended/check.json"];
+
+    /// With a MiB in each of three evictable things, in a watched mirror and in a run that lasts.
+    fn filled(floor: u64) -> (Arc<Disk>, TempDir) {
+        let dir = tempfile::tempdir().unwrap();
+        let disk = Disk::open(dir.path(), floor, u64::MAX, &["watched".to_owned()]).unwrap();
+        let in_use = [disk.mirror("watched").join("pack"), dir.path().join("runs/lasting/log")];
+
+        // Random, since a filesystem may compress.
+        let mut noise = vec![0; MIB as usize];
+        getrandom::fill(&mut noise).unwrap();
+        for path in EVICTABLE.map(|name| dir.path().join(name)).iter().chain(&in_use) {
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, &noise).unwrap();
+        }
+        (disk, dir)
+    }
+
+    #[tokio::test]
+    async fn nothing_is_evicted_for_a_floor_that_is_out_of_reach() {
+        let (disk, dir) = filled(u64::MAX);
+
+        assert!(matches!(disk.make_room(0).await, Err(Cause::Disk(_))));
+
+        assert_eq!(EVICTABLE.map(|name| dir.path().join(name).exists()), [true; 3]);
+    }
+
+    #[tokio::test]
+    async fn what_is_in_use_is_not_reclaimable() {
+        let (disk, _dir) = filled(0);
+        assert_eq!(disk.reclaimable().await / MIB, 3);
+    }
+
+    #[test]
+    fn no_more_is_taken_than_is_lacking_and_history_comes_last() {
+        let (disk, dir) = filled(0);
+
+        let chosen = take_enough(&mut disk.evictable(), MIB + MIB / 2).unwrap();
+
+        let paths: Vec<_> = chosen.into_iter().map(|item| item.path).collect();
+        assert_eq!(paths, ["caches/a", "mirrors/old.git"].map(|name| dir.path().join(name)));
+    }
+}
