@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use e2e::{PASSES, Process, World, one_step};
+use e2e::{Check, GATE, PASSES, Process, World, one_step};
 
 use crate::granting::passed;
 
@@ -114,4 +114,34 @@ fn the_floor_is_kept_by_evicting_caches_and_then_old_artifacts() {
 
     let stats = rustix::fs::statvfs(state_of(&world, &runner)).unwrap();
     assert!(stats.f_bavail * stats.f_frsize >= 6 << 20);
+}
+
+fn finishing(script: &str) -> String {
+    format!("{}  finish: true\n", one_step(script))
+}
+
+#[test]
+fn a_finish_step_outlives_a_full_disk_and_its_log_is_cut_short() {
+    let world = World::on_shell();
+    let _runner = start_on_small_disk(&world, &[]);
+    // More output than can be on its way, so that some of it meets the full disk.
+    let script = format!("{NOISE} >noise || true\nyes | head -c 5000000\nrm noise\necho deployed");
+
+    let commit = world.push_workflow("ci", &finishing(&script));
+
+    passed(&world, &commit, "ci").says(&["the log is cut short", "disk is full", "deployed"]);
+}
+
+#[test]
+fn a_finish_step_that_crosses_the_floor_gives_its_true_result() {
+    let world = World::on_shell();
+    let mut runner = start_on_small_disk(&world, &["--disk-floor", "4MiB"]);
+    let commit = world.push_workflow("ci", &finishing(&format!("head -c 13000000 /dev/zero >zeros\n{GATE}\nexit 3")));
+
+    runner.wait_for_log(&["disk pressure"]);
+    e2e::wait_until("the step to end", || {
+        world.open_gates() || world.attempts(&commit, "ci").iter().any(Check::has_ended)
+    });
+
+    world.result(&commit, "ci").is("failure", &["exited with code 3"]);
 }

@@ -95,6 +95,11 @@ impl Disk {
         if into_stride + bytes as u64 >= STRIDE { self.make_room(STRIDE).await } else { Ok(()) }
     }
 
+    /// Whether a stream that was refused may go on.
+    pub fn would_admit(&self) -> bool {
+        self.lacking(STRIDE) == 0
+    }
+
     fn lacking(&self, bytes: u64) -> u64 {
         self.floor.saturating_add(bytes).saturating_sub(self.free())
     }

@@ -1,7 +1,7 @@
 //! A check's log on disk. The file only ever grows, and within its limit it keeps the output's start and its end.
 
 use std::fs::{File, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -29,13 +29,19 @@ impl Log {
         Ok(Self { file, tail, head_size: limit / 2, tail_size: limit / 2 - RESERVE, length: 0, at_line_start: true })
     }
 
+    /// After a failure it may be written to again.
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         let Some(&last) = bytes.last() else { return Ok(()) };
-        self.at_line_start = last == b'\n';
         let (head, mut rest) =
             bytes.split_at(self.head_size.saturating_sub(self.length).min(bytes.len() as u64) as usize);
-        self.file.write_all(head)?;
+        if let Err(error) = self.file.write_all(head) {
+            // What did fit stays, so later lines start after it.
+            self.length = self.file.stream_position()?;
+            self.at_line_start = false;
+            return Err(error);
+        }
         self.length += head.len() as u64;
+
         while !rest.is_empty() {
             let place = (self.length - self.head_size) % self.tail_size;
             let (part, later) = rest.split_at((self.tail_size - place).min(rest.len() as u64) as usize);
@@ -43,6 +49,7 @@ impl Log {
             self.length += part.len() as u64;
             rest = later;
         }
+        self.at_line_start = last == b'\n';
         Ok(())
     }
 

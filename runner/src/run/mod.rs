@@ -24,6 +24,7 @@ use tokio::sync::{Semaphore, oneshot, watch};
 
 pub use self::cleanup::Cleanup;
 use self::link::{Link, Transport};
+use self::output::LogState;
 pub use self::spec::{CachePlan, CacheUse, Checkout, CheckoutSource, Outcome, RunReporter, RunSpec, Signal};
 use crate::awake::{sleep, timeout};
 use crate::disk::Disk;
@@ -86,17 +87,23 @@ pub async fn run(
         memory,
         link,
         backlog: VecDeque::new(),
+        log_state: LogState::Whole,
+        must_finish: false,
         phase_start: Instant::now(),
     };
     run.note_unmet_requests();
 
     // The checkout is made while the sandbox starts.
     let (made, checkout) = oneshot::channel();
-    let outcome = tokio::select! {
+    let mut outcome = tokio::select! {
         biased;
         outcome = run.execute(&sandbox, &mut transport, checkout, budget) => outcome,
         outcome = make_checkout(context, spec, &dir, made) => outcome,
     };
+
+    if let Outcome::Ended(verdict) = &mut outcome {
+        run.mention_cut(verdict);
+    }
 
     // The masker is not flushed: what it still holds may be the start of a secret that the sandbox's end cut off.
     (outcome, Some(Cleanup { sandbox, link: run.link, transport, dir }))
@@ -129,6 +136,9 @@ struct Run<'a> {
     link: Link,
     /// Events that came while the reporter was busy.
     backlog: VecDeque<Event>,
+    log_state: LogState,
+    /// What is running is a `finish` step or `stop`, which a full disk must not end half-way.
+    must_finish: bool,
     phase_start: Instant,
 }
 

@@ -1,12 +1,19 @@
 //! What the agent says, on its way to the log.
 
 use knotless_agent::protocol::Event;
-use knotless_core::cause::Cause;
+use knotless_core::cause::{Cause, Verdict};
 use knotless_core::mask::Masker;
 use knotless_core::text;
 use secrecy::ExposeSecret;
 
 use super::{Run, RunSpec};
+
+pub(super) enum LogState {
+    Whole,
+    /// Output is being dropped, and there has been no room yet for the note that says so.
+    CutSilently(Cause),
+    Cut,
+}
 
 pub(super) fn masker(spec: &RunSpec) -> Masker {
     Masker::new(spec.secrets.values().map(ExposeSecret::expose_secret))
@@ -27,12 +34,54 @@ impl Run<'_> {
                 Event::Output(bytes) => {
                     let mut masked = Vec::with_capacity(bytes.len());
                     self.masker.push(&bytes, &mut masked);
-                    self.reporter.write(&masked)?;
-                    self.context.disk.admit(masked.len()).await?;
+                    self.write_output(&masked).await?;
                 }
                 Event::Fault(why) => return Err(Cause::Agent(self.mask_line(&why))),
                 event => return Ok(event),
             }
+        }
+    }
+
+    /// A log that cannot be written ends an ordinary step, and is cut short under one that must finish.
+    pub(super) async fn write_output(&mut self, masked: &[u8]) -> Result<(), Cause> {
+        let disk = &self.context.disk;
+        self.note_cut();
+        match self.log_state {
+            LogState::Whole => {}
+            _ if !self.must_finish => self.log_state = LogState::Whole,
+            LogState::Cut if disk.would_admit() => self.log_state = LogState::Whole,
+            _ => return Ok(()),
+        }
+
+        let written = match self.reporter.write(masked) {
+            Ok(()) => disk.admit(masked.len()).await,
+            failed => failed,
+        };
+        match written {
+            Err(cause) if self.must_finish => {
+                self.log_state = LogState::CutSilently(cause);
+                self.note_cut();
+                Ok(())
+            }
+            other => other,
+        }
+    }
+
+    fn note_cut(&mut self) {
+        if let LogState::CutSilently(cause) = &self.log_state {
+            // As output, since only then is a failure told.
+            let line = format!("\n==> the log is cut short here, until there is room: {cause}\n");
+            if self.reporter.write(line.as_bytes()).is_ok() {
+                self.log_state = LogState::Cut;
+            }
+        }
+    }
+
+    /// Where the log never had room to say that it is cut short, the verdict says so.
+    pub(super) fn mention_cut(&mut self, verdict: &mut Verdict) {
+        self.note_cut();
+        if let LogState::CutSilently(_) = self.log_state {
+            verdict.reason += " (its log is cut short, since it could not be written)";
         }
     }
 
@@ -46,6 +95,7 @@ impl Run<'_> {
     }
 
     pub(super) fn note(&mut self, line: &str) -> u64 {
+        self.note_cut();
         self.reporter.note(&text::line(line, 1200))
     }
 }

@@ -17,6 +17,8 @@ use crate::disk::Disk;
 use crate::util;
 
 const DISK_POLL: Duration = Duration::from_millis(500);
+/// While a `finish` step goes on under the floor. Each look lists all that is evictable.
+const FULL_DISK_POLL: Duration = Duration::from_secs(10);
 /// An agent sends next to nothing between steps.
 const MAX_BACKLOG: usize = 64;
 
@@ -54,17 +56,19 @@ impl<'a> Run<'a> {
                 sent = self.send_from(index)?;
             }
             sent.pop_front();
+            self.must_finish = step.finish;
 
             let exit = tokio::select! {
                 biased;
                 exit = self.follow(index, &step.name) => exit?,
                 verdict = cancelled(&mut signal) => return self.halt().await.map(|()| Some(verdict)),
-                cause = runs_short(shared_disk) => return self.halt().await.map(|()| Some(cause.into())),
+                cause = runs_short(shared_disk, step.finish) => return self.halt().await.map(|()| Some(cause.into())),
             };
 
             // A step that filled the disk between two polls has failed for that.
             let mut failure = self.judge(step, &exit);
             if failure.is_some()
+                && !step.finish
                 && let Some(disk) = shared_disk
                 && let Err(cause) = disk.make_room(0).await
             {
@@ -166,7 +170,7 @@ impl<'a> Run<'a> {
             Event::Exited(exit) if exit.index == index as u32 => {
                 let mut rest = Vec::new();
                 self.masker.flush(&mut rest);
-                self.reporter.write(&rest).map(|()| exit)
+                self.write_output(&rest).await.map(|()| exit)
             }
             _ => Err(out_of_turn()),
         }
@@ -203,6 +207,8 @@ impl<'a> Run<'a> {
     pub(super) async fn run_stop(&mut self) -> Result<(), Cause> {
         self.phase_start = Instant::now();
         let Some(script) = self.spec.workflow.stop.clone() else { return Ok(()) };
+        self.must_finish = true;
+
         let index = self.spec.workflow.steps.len();
         let stop =
             protocol::Step { index: index as u32, script, timeout: STOP_WITHIN, secrets: Vec::new(), always: true };
@@ -235,13 +241,15 @@ impl<'a> Run<'a> {
     }
 }
 
-/// Evicts to keep the floor, and returns once that is not enough.
-async fn runs_short(disk: Option<&Arc<Disk>>) -> Cause {
+/// Evicts to keep the floor, and returns once that is not enough, unless the step must finish.
+async fn runs_short(disk: Option<&Arc<Disk>>, must_finish: bool) -> Cause {
     let Some(disk) = disk else { return pending().await };
     loop {
         tokio::time::sleep(DISK_POLL).await;
-        if let Err(cause) = disk.make_room(0).await {
-            return cause;
+        match disk.make_room(0).await {
+            Ok(()) => {}
+            Err(_) if must_finish => tokio::time::sleep(FULL_DISK_POLL).await,
+            Err(cause) => return cause,
         }
     }
 }
