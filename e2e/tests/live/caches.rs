@@ -281,3 +281,19 @@ fn the_shell_executor_keeps_no_cache() {
 
     assert_eq!(cached.archives().len(), 0);
 }
+
+#[test]
+fn a_run_whose_pod_dies_while_its_cache_is_saved_has_passed() {
+    let cached = Cached::new();
+    // A hole takes no room, and many minutes to pack.
+    let commit = cached.push("main", "truncate -s 1000G kept/hole; echo made >$KNOTLESS_RUN_OUTPUTS/first");
+    let runs = cached.world.state_dir("ci-1").join("runs");
+    e2e::wait_until("the artifacts to be kept", || {
+        runs.read_dir().unwrap().any(|run| run.unwrap().path().join("artifacts.tar.zst").exists())
+    });
+
+    cached.world.kubectl(&["delete", "pods", "--all", "--wait=false"]);
+
+    passed(&cached.world, &commit, "ci").says(&["cache: not saved", "deleted"]);
+    assert!(cached.archives().is_empty());
+}

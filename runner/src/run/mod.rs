@@ -89,6 +89,7 @@ pub async fn run(
         backlog: VecDeque::new(),
         log_state: LogState::Whole,
         must_finish: false,
+        passed_in: None,
         phase_start: Instant::now(),
     };
     run.note_unmet_requests();
@@ -139,6 +140,8 @@ struct Run<'a> {
     log_state: LogState,
     /// What is running is a `finish` step or `stop`, which a full disk must not end half-way.
     must_finish: bool,
+    /// Set once it has passed and has only its cache left to save.
+    passed_in: Option<Duration>,
     phase_start: Instant,
 }
 
@@ -172,11 +175,19 @@ impl Run<'_> {
             verdict = self.run_in_sandbox(checkout) => return Outcome::Ended(verdict),
             cause = transport.maintain(sandbox) => cause,
             cause = sandbox.monitor() => cause,
-            verdict = overdue(signal) => return Outcome::Ended(verdict),
+            verdict = overdue(signal) => return self.interrupted(verdict),
             () = sleep(budget) => Cause::Agent("it outlasted all of the run's timeouts".to_owned()),
         };
         transport.detach();
-        Outcome::Ended(lost.into())
+        self.interrupted(lost.into())
+    }
+
+    fn interrupted(&mut self, verdict: Verdict) -> Outcome {
+        let Some(took) = self.passed_in else { return Outcome::Ended(verdict) };
+
+        self.note(&format!("cache: not saved: {}", verdict.reason));
+        self.end_phase(Phase::Saving);
+        Outcome::Ended(Cause::Passed(took).into())
     }
 
     async fn start(&mut self, sandbox: &Sandbox) -> Result<Pipe, Outcome> {
@@ -240,6 +251,7 @@ impl Run<'_> {
             }
             None => {
                 saved?;
+                self.passed_in = Some(began.elapsed());
                 self.save_cache().await;
                 Cause::Passed(began.elapsed()).into()
             }
