@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use knotless_host::atomic::{self, Owner};
-use knotless_host::kubeconfig::Loaded;
+use knotless_host::kubeconfig::{self, Loaded};
 use kube::config::Kubeconfig;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
@@ -58,11 +58,10 @@ impl Destination {
         ensure!(Some(place) != resolve(&flags.admin_kubeconfig), "--out and --admin-kubeconfig are both {shown}");
         let old = path.metadata().ok();
         ensure!(old.as_ref().is_none_or(|old| old.is_file()), "--out {shown} is not a regular file");
-        if Kubeconfig::read_from(path).is_ok_and(|old| holds_more_than_a_token(&old)) {
-            bail!(
-                "--out {shown} holds credentials that knotless-refresh did not write; move it away, or name another file"
-            );
+        if let Some(why) = why_to_keep(path) {
+            bail!("--out {shown} {why}; move it away, or name another file");
         }
+
         let owner = match &flags.owner {
             Some(user) => Some(look_up(user)?),
             None => old.map(|old| Owner { uid: old.uid(), gid: old.gid() }),
@@ -93,7 +92,27 @@ fn resolve(path: &Path) -> Option<PathBuf> {
     path.canonicalize().ok().or_else(by_folder)
 }
 
-/// Such a file is somebody's own, and what it holds may be their only copy.
+/// A file that is not plainly a scoped kubeconfig may be somebody's only copy of what it holds.
+fn why_to_keep(path: &Path) -> Option<String> {
+    match kubeconfig::read_one(path) {
+        Err(error) if error.is_missing() => None,
+        _ if is_blank(path) => None,
+        Err(error) => Some(format!("is left as it is: {error}")),
+        // Any YAML or JSON mapping parses, with its keys ignored.
+        Ok(old) if old.clusters.is_empty() && old.auth_infos.is_empty() => Some("is not a kubeconfig".to_owned()),
+        Ok(old) if holds_more_than_a_token(&old) => {
+            Some("holds credentials that knotless-refresh did not write".to_owned())
+        }
+        Ok(_) => None,
+    }
+}
+
+/// As `touch` or `mktemp` leaves it.
+fn is_blank(path: &Path) -> bool {
+    let is_small = path.metadata().is_ok_and(|file| file.len() <= 4096);
+    is_small && std::fs::read(path).is_ok_and(|bytes| bytes.trim_ascii().is_empty())
+}
+
 fn holds_more_than_a_token(config: &Kubeconfig) -> bool {
     let mut users = config.auth_infos.iter().filter_map(|named| named.auth_info.as_ref());
     config.auth_infos.len() > 1

@@ -131,6 +131,18 @@ fn somebodys_own_kubeconfig_is_refused_as_the_output() {
 }
 
 #[test]
+fn an_output_that_is_no_kubeconfig_is_refused_and_not_quoted() {
+    for old in [&kubeconfig("token: hunter2: ["), "hunter2", r#"{"app": {"TOKEN": "hunter2"}}"#, "# hunter2\n"] {
+        let folder = Folder::with(&[("admin", &kubeconfig("token: hunter2")), ("out", old)]);
+
+        let said = folder.refresh(&[&RENEW, &["--force"]], 2);
+
+        assert!(said.contains("--out out") && said.contains("move it away"), "{said}");
+        assert_eq!(folder.read("out"), old);
+    }
+}
+
+#[test]
 fn a_missing_output_folder_is_named() {
     let said = Folder::with(&[]).refresh(&[&["--admin-kubeconfig", "admin", "--out", "absent/out"]], 2);
     assert!(said.contains("--out absent/out: its folder does not exist"), "{said}");

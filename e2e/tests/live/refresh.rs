@@ -141,11 +141,11 @@ fn a_renewal_narrows_a_role_that_was_widened() {
 }
 
 #[test]
-fn a_broken_file_is_replaced_and_not_quoted() {
+fn an_empty_file_is_replaced() {
     let world = World::on_kubernetes();
-    std::fs::write(world.kubeconfig(), format!("token: {}: [", scoped(&world).token())).unwrap();
+    std::fs::write(world.kubeconfig(), "\n").unwrap();
 
-    assert!(renews(&world, &[]));
+    world.refresh(&[]).exits(0);
 
     assert!(scoped(&world).is_accepted());
 }

@@ -108,7 +108,8 @@ fn merge(files: &[PathBuf]) -> Result<(Kubeconfig, Vec<PathBuf>), LoadError> {
     Ok((merged, read))
 }
 
-fn read_one(path: &Path) -> Result<Kubeconfig, LoadError> {
+/// One file as it is written, with no context chosen.
+pub fn read_one(path: &Path) -> Result<Kubeconfig, LoadError> {
     check_size(path).map_err(|cause| LoadError::File { path: path.to_owned(), cause })?;
     Kubeconfig::read_from(path).map_err(|error| unreadable(path, error))
 }
