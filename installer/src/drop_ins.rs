@@ -1,12 +1,12 @@
 //! The two openings that the installer makes in the runner's sandbox.
 
 use anyhow::{Result, ensure};
+use knotless_host::address::Address;
 use xshell::cmd;
 
 use crate::host::Host;
 use crate::layout::{ADMIN_KUBECONFIG, DOCKER_DROP_IN, LOCAL_DROP_IN, MARK, USER};
 use crate::plan::Plan;
-use crate::repository::{self, Access};
 use crate::settings::Settings;
 use crate::{env_file, tool};
 
@@ -28,10 +28,8 @@ pub fn admit_local_repositories(plan: &mut Plan, host: &Host, settings: &Setting
     let remotes = settings.remotes();
     let paths: Vec<_> = remotes
         .iter()
-        .filter_map(|remote| match repository::access(remote) {
-            Access::Local(path) if path.starts_with('/') => Some(path),
-            _ => None,
-        })
+        .filter_map(|remote| Address::parse(remote).local_path())
+        .filter(|path| path.starts_with('/'))
         .collect();
     if paths.is_empty() {
         return Ok(host.is_marked_ours(&LOCAL_DROP_IN)? && plan.remove(host, &LOCAL_DROP_IN.path));

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use knotless_host::address::{Address, Transport};
 use knotless_host::version::VERSION;
 
 use crate::cli::Install;
@@ -12,7 +13,6 @@ use crate::layout::{self, ADMIN_KUBECONFIG, ENV, Entry, INSTALLER, REFRESH_ENV, 
 use crate::plan::{Plan, Step, refuse_misplaced_files};
 use crate::readiness::Means;
 use crate::release::Release;
-use crate::repository::{self, Access};
 use crate::settings::Settings;
 use crate::{admin, drop_ins, foreign, ssh, systemd, tool};
 
@@ -181,7 +181,7 @@ fn advise(plan: &mut Plan, host: &Host, settings: &Settings, version: &str) {
     }
     plan.to_do.extend(settings.exposed_credential());
     for remote in settings.remotes() {
-        if let Access::Helper(name) = repository::access(&remote)
+        if let Transport::Helper(name) = Address::parse(&remote).transport
             && !["/usr/local/bin", "/usr/bin", "/usr/lib/git-core", "/usr/libexec/git-core"]
                 .iter()
                 .any(|folder| host.has(&format!("{folder}/git-remote-{name}")))

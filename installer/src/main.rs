@@ -15,7 +15,7 @@ mod output;
 mod plan;
 mod readiness;
 mod release;
-mod repository;
+
 mod rollback;
 mod settings;
 mod ssh;

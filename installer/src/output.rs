@@ -24,7 +24,7 @@ fn printable(text: &str) -> String {
 }
 
 fn without_credential(word: &str) -> String {
-    match knotless_host::url::credentials(word) {
+    match knotless_host::address::credentials(word) {
         "" => word.to_owned(),
         found => word.replacen(found, "***@", 1),
     }

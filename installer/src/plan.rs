@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use crate::host::{Deviation, Host};
 use crate::layout::{self, Entry, Link, USER};
 use crate::release::Release;
-use crate::repository::SshHost;
+use crate::ssh::SshHost;
 use crate::systemd::{REFRESHER, RUNNER, TIMER};
 
 #[derive(Default)]

@@ -3,19 +3,19 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use knotless_host::address::{Address, Transport, credentials};
 
 use crate::cli::Install;
 use crate::env_file::EnvFile;
 use crate::host::Host;
 use crate::layout::{ENV, Entry, GIT_CREDENTIALS, REFRESH_ENV, STATE};
-use crate::repository::{self, Access};
 
 pub const REPOS: &str = "KNOTLESS_REPOS";
 pub const ARGS: &str = "KNOTLESS_ARGS";
 const REFRESH_ARGS: &str = "KNOTLESS_REFRESH_ARGS";
 
-/// The runner's flags that take no value.
-const SWITCHES: [&str; 3] = ["--pulls", "--once", "--unsafe-shell-pulls"];
+/// The runner's flags that take no value, one a line. A test in its `options.rs` generates the file.
+const SWITCHES: &str = include_str!("runner-switches.txt");
 /// The unit's `TimeoutStopSec`, less a minute to cancel and clean up.
 const LONGEST_DRAIN: Duration = Duration::from_secs(14 * 60);
 
@@ -41,7 +41,7 @@ impl Settings {
         let repositories = request.repositories.iter().map(|given| absolute(given)).collect::<Result<Vec<_>>>()?;
         for word in repositories.iter().chain(&request.runner_flags) {
             ensure!(!word.contains(char::is_control), "{word:?} holds a control character");
-            ensure!(!repository::holds_credential(word), "{word} holds a credential\n  {}", credential_advice());
+            ensure!(credentials(word).is_empty(), "{word} holds a credential\n  {}", credential_advice());
         }
         if let Some(fault) = flag_faults(&request.runner_flags).into_iter().next() {
             anyhow::bail!(fault);
@@ -91,7 +91,7 @@ impl Settings {
         while let Some(word) = words.next() {
             if !word.starts_with('-') {
                 found.push(word);
-            } else if !word.contains('=') && !SWITCHES.contains(&word.as_str()) {
+            } else if !word.contains('=') && !SWITCHES.lines().any(|switch| switch == word) {
                 words.next();
             }
         }
@@ -131,7 +131,7 @@ impl Settings {
 
     /// Not a fault, since the runner works with it and an upgrade must not be held up.
     pub fn exposed_credential(&self) -> Option<String> {
-        let exposed = self.command_line().iter().any(|word| repository::holds_credential(word));
+        let exposed = self.command_line().iter().any(|word| !credentials(word).is_empty());
         exposed.then(|| format!("A URL in {} holds a credential: {}.", ENV.path, credential_advice()))
     }
 }
@@ -177,7 +177,7 @@ fn value_of(words: &[String], flag: &str) -> Option<String> {
 
 /// The service does not run in the installer's working directory.
 fn absolute(address: &str) -> Result<String> {
-    if repository::access(address) != Access::Local(address) {
+    if Address::parse(address).transport != Transport::Path {
         return Ok(address.to_owned());
     }
     let path = std::path::absolute(address).with_context(|| format!("{address:?} is not a repository"))?;

@@ -4,14 +4,27 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use knotless_host::address::{Address, Transport};
 use xshell::cmd;
 
 use crate::host::Host;
 use crate::layout::{KNOWN_HOSTS, SSH_CONFIG, SSH_KEY, SSH_PUBLIC_KEY};
 use crate::plan::{Plan, Step};
-use crate::repository::{self, Access, SshHost};
 use crate::settings::Settings;
 use crate::tool;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SshHost {
+    pub name: String,
+    pub port: u16,
+}
+
+/// As known_hosts names it.
+impl std::fmt::Display for SshHost {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if self.port == 22 { f.write_str(&self.name) } else { write!(f, "[{}]:{}", self.name, self.port) }
+    }
+}
 
 pub fn plan(plan: &mut Plan, host: &Host, settings: &Settings, given: Option<&Path>) -> Result<()> {
     plan.file_unless_present(host, SSH_CONFIG, include_str!("../../deploy/ssh_config"));
@@ -73,8 +86,10 @@ pub fn with_lines(known: &str, more: &str) -> String {
 
 fn ssh_hosts(settings: &Settings) -> BTreeSet<SshHost> {
     let remotes = settings.remotes();
-    let hosts = remotes.iter().filter_map(|remote| match repository::access(remote) {
-        Access::Ssh(host) => Some(host),
+    let hosts = remotes.iter().filter_map(|remote| match Address::parse(remote) {
+        Address { transport: Transport::Ssh, host, port, .. } => {
+            Some(SshHost { name: host.into(), port: port.unwrap_or(22) })
+        }
         _ => None,
     });
     hosts.collect()

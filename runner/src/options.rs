@@ -131,3 +131,27 @@ impl StateDir {
             .context("--state-dir")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The installer reads the runner's command line, and must know which flags are followed by no value.
+    #[test]
+    fn the_installers_switches_are_what_the_flags_say() {
+        let command = WatchFlags::augment_args(clap::Command::new("knotless-run"));
+        let switches = command.get_arguments().filter(|flag| !flag.get_action().takes_values());
+        let generated: String = switches.filter_map(|flag| Some(format!("--{}\n", flag.get_long()?))).collect();
+
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../installer/src/runner-switches.txt");
+        if env::var_os("UPDATE_DOCS").is_some() {
+            std::fs::write(path, &generated).unwrap();
+        }
+
+        assert_eq!(
+            std::fs::read_to_string(path).unwrap(),
+            generated,
+            "{path} is stale: run this test with UPDATE_DOCS=1"
+        );
+    }
+}

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use knotless_host::url::credentials;
+use knotless_host::address::{Address, Transport, credentials};
 
 use crate::util;
 
@@ -22,11 +22,12 @@ impl Remote {
         if given.is_empty() || given.starts_with('-') || given.contains(char::is_control) {
             bail!("{:?} is not a repository's path or URL", given.replacen(credentials(given), "", 1));
         }
-        // As git tells them apart: a colon before any slash makes a URL.
-        let is_path = given.find(':').is_none_or(|colon| given[..colon].contains('/'));
-        let url = match is_path {
-            true => std::path::absolute(given)?.components().collect::<PathBuf>().to_string_lossy().into_owned(),
-            false => given.to_owned(),
+
+        let url = match Address::parse(given).transport {
+            Transport::Path => {
+                std::path::absolute(given)?.components().collect::<PathBuf>().to_string_lossy().into_owned()
+            }
+            _ => given.to_owned(),
         };
         Ok(Self { shown: url.replacen(credentials(&url), "", 1).trim_end_matches('/').to_owned(), url })
     }
@@ -50,13 +51,8 @@ impl Remote {
 
     /// `owner/name`.
     pub fn slug(&self) -> String {
-        let path = self.shown.trim_end_matches(".git").trim_end_matches('/');
-        // A host stands in for a missing owner, without its user and its port.
-        let (host, path) = match path.split_once("://") {
-            Some((_, rest)) => rest.split_once('/').unwrap_or((rest, "")),
-            None => path.split_once(':').unwrap_or(("", path)),
-        };
-        let host = host.rsplit('@').next().and_then(|host| host.split(':').next()).unwrap_or_default();
+        let Address { host, path, .. } = Address::parse(self.shown.trim_end_matches(".git"));
+        // A host stands in for a missing owner.
         let mut parts: Vec<_> = path.rsplit('/').chain([host]).filter(|part| !part.is_empty()).take(2).collect();
         parts.reverse();
         parts.join("/")
@@ -64,7 +60,7 @@ impl Remote {
 
     /// Where its refs and objects are, if that is on this machine.
     pub fn git_dir(&self) -> Option<PathBuf> {
-        let path = Path::new(self.url.strip_prefix("file://").unwrap_or(&self.url));
+        let path = Path::new(Address::parse(&self.url).local_path()?);
         let candidates = [path.join(".git"), path.to_owned()];
         let found = candidates.into_iter().find(|dir| dir.is_absolute() && dir.join("objects").is_dir());
         found?.canonicalize().ok()
