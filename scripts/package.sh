@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Builds a .deb and a tarball for this machine's architecture, with shell completions and SHA256SUMS.
 #
-#   package.sh [--bin-dir DIR] [--out DIR]
+#   package.sh [--bin-dir DIR] [--out DIR] [--fast]
 #
 #   --bin-dir DIR   package the binaries in DIR, instead of making a release build
 #   --out DIR       where the packages go (default target/dist)
+#   --fast          compress as little as possible, for packages that are only tried out
 set -euo pipefail
 umask 022
 unset CDPATH
@@ -12,6 +13,7 @@ unset CDPATH
 TOP=$(realpath "$(dirname "$0")/..")
 TARGET=${CARGO_TARGET_DIR:-$TOP/target}
 PROGRAMS=(knotless-run knotless-refresh knotless-install)
+GZIP_LEVEL=6 DEB_LEVEL=6
 
 main() {
   local bin='' out=$TARGET/dist program
@@ -20,7 +22,8 @@ main() {
     --bin-dir | --out) [[ ${2:-} ]] || refuse "$1 needs a folder" ;;&
     --bin-dir) bin=$(realpath -m -- "$2") ;;
     --out) out=$2 ;;
-    -h | --help) sed -n '2,7s/^# \?//p' "$0" && exit ;;
+    --fast) GZIP_LEVEL=1 DEB_LEVEL=0 && shift && continue ;;
+    -h | --help) sed -n '2,8s/^# \?//p' "$0" && exit ;;
     *) refuse "unknown argument $1" ;;
     esac
     shift 2
@@ -42,7 +45,8 @@ main() {
   local tree=knotless-run-$version-$architecture deb=knotless-run_${version}_$architecture.deb
 
   lay_out "$bin" "$WORK/$tree"
-  tar -C "$WORK" --sort=name --owner=0 --group=0 --numeric-owner -czf "$WORK/$tree.tar.gz" "$tree"
+  tar -C "$WORK" --sort=name --owner=0 --group=0 --numeric-owner -cf - "$tree" |
+    gzip "-$GZIP_LEVEL" >"$WORK/$tree.tar.gz"
   build_deb "$WORK/$tree" "$version" "$architecture" "$WORK/$deb"
   (cd "$WORK" && sha256sum "$deb" "$tree.tar.gz" >SHA256SUMS)
 
@@ -81,7 +85,7 @@ build_deb() { # TREE VERSION ARCHITECTURE FILE
   mkdir -p "$root"/{DEBIAN,usr}
   cp -R "$1/bin" "$1/share" "$root/usr/"
   install -t "$root/DEBIAN" "$TOP"/deploy/debian/{postinst,prerm}
-  glibc=$({ grep -ahoE 'GLIBC_2\.[0-9]+' "$1"/bin/* || true; } | sort -V | tail -1)
+  glibc=$({ LC_ALL=C grep -ahoE 'GLIBC_2\.[0-9]+' "$1"/bin/* || true; } | sort -V | tail -1)
   cat >"$root/DEBIAN/control" <<CONTROL
 Package: knotless-run
 Version: $2
@@ -96,7 +100,8 @@ Description: CI runner that runs a repository's workflows as Kubernetes Jobs
  With knotless-refresh, which renews its token, and knotless-install, which
  sets a host up.
 CONTROL
-  dpkg-deb --root-owner-group -Zgzip -z6 --build "$root" "$4" >/dev/null
+  # At level 0 dpkg-deb stores the files as they are.
+  dpkg-deb --root-owner-group -Zgzip "-z$DEB_LEVEL" --build "$root" "$4" >/dev/null
 }
 
 refuse() { echo "error: $1" >&2 && exit 2; }

@@ -34,7 +34,7 @@ pub use home::Home;
 pub use kubeconfig::Kubeconfig;
 pub use lab::{Lab, Node, lab};
 pub use namespace::Namespace;
-pub use process::{Outcome, Process, Signal, Text, run};
+pub use process::{Outcome, Process, Signal, Text, run, run_heavy};
 pub use proxy::{Fault, Proxy};
 pub use repo::Repo;
 pub use wait::{PATIENCE, wait_for, wait_until, wait_within};

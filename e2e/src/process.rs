@@ -18,12 +18,24 @@ use crate::wait::{PATIENCE, wait_within};
 /// Runs a command to its end, with `input` on its standard input.
 #[track_caller]
 pub fn run(command: &mut Command, input: &[u8]) -> Outcome {
+    run_within(2 * PATIENCE, command, input)
+}
+
+/// For a command that prepares a test by sheer work, such as packing or installing. Its time says how busy the machine
+/// is and nothing of the product, so the limit only keeps a hang from lasting for ever.
+#[track_caller]
+pub fn run_heavy(command: &mut Command) -> Outcome {
+    run_within(Duration::from_secs(3600), command, b"")
+}
+
+#[track_caller]
+fn run_within(limit: Duration, command: &mut Command, input: &[u8]) -> Outcome {
     // Files, not pipes: a child that is left behind could hold a pipe open for ever.
     let [mut stdin, stdout, stderr] = [(); 3].map(|()| tempfile::tempfile().unwrap());
     stdin.write_all(input).and_then(|()| stdin.rewind()).unwrap();
     command.stdin(stdin).stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
     let mut child = command.spawn().unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
-    let ended = ends_within(&mut child, 2 * PATIENCE);
+    let ended = ends_within(&mut child, limit);
     let _ = child.kill();
     let code = child.wait().unwrap().code();
     let outcome = Outcome { code, stdout: Text::of(stdout), stderr: Text::of(stderr) };

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use e2e::{Home, Outcome, PATIENCE, Process, Signal, World, run, wait_until, wait_within, workspace};
+use e2e::{Home, Outcome, PATIENCE, Process, Signal, World, run, run_heavy, wait_until, wait_within, workspace};
 
 pub struct Container {
     name: String,
@@ -15,7 +15,7 @@ pub struct Container {
 impl Container {
     /// `arguments` are systemd-nspawn's.
     pub fn start(world: &World, role: &str, arguments: &[&str]) -> Self {
-        run(Command::new(script()).arg("root"), b"").exits(0);
+        run_heavy(Command::new(script()).arg("root")).exits(0);
         let name = format!("{}-{role}", world.root().file_name().unwrap().display());
         let folder = world.root().join(role);
         let mut home = Home::new(folder.clone());

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use e2e::{binary, run, workspace};
+use e2e::{binary, run, run_heavy, workspace};
 
 pub static FIRST: LazyLock<Release> = LazyLock::new(|| Release::package("first", false));
 /// The same programs, with another commit written into them.
@@ -25,16 +25,16 @@ impl Release {
         std::fs::create_dir_all(&bin).unwrap();
         for program in ["knotless-run", "knotless-refresh", "knotless-install"] {
             // Without their symbols, debug builds take half the time to pack and to install.
-            run(Command::new("strip").arg(binary(program)).arg("-o").arg(bin.join(program)), b"").exits(0);
+            run_heavy(Command::new("strip").arg(binary(program)).arg("-o").arg(bin.join(program))).exits(0);
             if relabel {
                 let old = commit_of(&bin.join(program));
                 let edit = format!("s/({old}/({}/g", "e".repeat(old.len()));
-                run(Command::new("sed").env("LC_ALL", "C").args(["-i", &edit]).arg(bin.join(program)), b"").exits(0);
+                run_heavy(Command::new("sed").env("LC_ALL", "C").args(["-i", &edit]).arg(bin.join(program))).exits(0);
             }
         }
 
         let mut package = Command::new(workspace().join("scripts/package.sh"));
-        run(package.arg("--bin-dir").arg(&bin).arg("--out").arg(folder.join("dist")), b"").exits(0);
+        run_heavy(package.args(["--fast", "--bin-dir"]).arg(&bin).arg("--out").arg(folder.join("dist"))).exits(0);
         Self { commit: commit_of(&bin.join("knotless-run")), folder: folder.join("dist") }
     }
 }
