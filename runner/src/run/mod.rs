@@ -6,6 +6,8 @@ pub mod log;
 mod output;
 mod spec;
 mod steps;
+#[cfg(test)]
+mod tests;
 mod transfer;
 
 use std::collections::VecDeque;
