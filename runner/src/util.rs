@@ -57,7 +57,9 @@ pub fn remove_tree(path: &Path) {
     fn unlock(path: &Path) {
         if fs::symlink_metadata(path).is_ok_and(|metadata| metadata.is_dir()) {
             let _ = fs::set_permissions(path, fs::Permissions::from_mode(0o700));
-            entries(path).for_each(|child| unlock(&child));
+            for child in entries(path) {
+                unlock(&child);
+            }
         }
     }
     if fs::remove_dir_all(path).is_err_and(|error| error.kind() != io::ErrorKind::NotFound) {

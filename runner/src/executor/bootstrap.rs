@@ -41,6 +41,7 @@ impl Agent {
         if binary.is_empty() && file.is_none() {
             bail!("this build has no agent, since it was not made for Linux\n  pass --agent FILE");
         }
+
         let arch = match binary.get(18..20).filter(|_| binary.starts_with(b"\x7fELF")) {
             Some([0x3e, 0]) => "amd64",
             Some([0xb7, 0]) => "arm64",
@@ -79,6 +80,7 @@ impl Agent {
             "knotless-wants-agent" => {}
             _ => return Err(io::Error::other("the stream ended before the container answered")),
         }
+
         for chunk in self.binary.chunks(CHUNK) {
             timeout(ANSWER_WITHIN, pipe.write.write_all(chunk)).await??;
         }
@@ -98,6 +100,7 @@ pub async fn greet(mut pipe: Pipe) -> Result<Pipe, String> {
             }
         }
     };
+
     match greeted.await {
         Ok(()) => Ok(pipe),
         Err(error) => Err(pipe.explain(&error).await),

@@ -55,6 +55,7 @@ impl Container {
             let pulled = pulled.map_err(|_| Cause::StartTimeout { limit, waiting: reason })?;
             pulled.map_err(|message| Cause::Image { image: image.clone(), message })?;
         }
+
         let failed = |message: String| bootstrap::missing_tool(image, &message).unwrap_or(Cause::Sandbox(message));
         self.create().await.map_err(failed)?;
         in_time(call(["cp", "-", &format!("{name}:/")], &folders())).await.map_err(failed)?;
@@ -66,6 +67,7 @@ impl Container {
     async fn create(&self) -> Result<String, String> {
         let SandboxSpec { name, image, size, .. } = &self.spec;
         let flags = &self.config.flags;
+
         let mut args: Vec<String> =
             ["create", "--no-healthcheck", "--entrypoint=sh", "--workdir=/"].map(Into::into).into();
         args.extend([format!("--name={name}"), format!("--label={LABEL}={}", self.config.instance)]);
@@ -82,6 +84,7 @@ impl Container {
             ]);
         }
         args.extend(["--".into(), image.clone(), "-c".into(), bootstrap::container_script(flags.agent_timeout)]);
+
         let mut creation = self.creation.lock().await;
         let created = creation.insert(tokio::spawn(docker(args))).await;
         *creation = None;
@@ -100,6 +103,7 @@ impl Container {
                 Ok(pipe) => return Ok(pipe),
                 Err(why) => why,
             };
+
             if let Some(cause) = self.exit_cause().await {
                 return Err(cause);
             }
@@ -118,6 +122,7 @@ impl Container {
             Err(why) => return why.to_lowercase().contains("no such").then_some(Cause::Deleted("container")),
             Ok(state) => state,
         };
+
         match state.split_whitespace().collect::<Vec<_>>()[..] {
             ["removing", ..] => Some(Cause::Deleted("container")),
             ["exited" | "dead", "true", _] => {
@@ -177,10 +182,12 @@ async fn call(args: impl IntoIterator<Item = impl AsRef<OsStr>>, input: &[u8]) -
     command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let spawned = command.kill_on_drop(true).process_group(0).spawn();
     let mut child = spawned.map_err(|error| format!("cannot run docker: {error}"))?;
+
     if let Some(mut stdin) = child.stdin.take() {
         // A docker that stops reading says why in its status.
         let _ = stdin.write_all(input).await;
     }
+
     let output = child.wait_with_output().await.map_err(|error| error.to_string())?;
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
     if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }

@@ -37,12 +37,15 @@ impl Process {
         let own = self.dir.join("agent");
         let work = self.dir.join("work");
         util::private_dir(&own).and(util::private_dir(&work))?;
+
         let program = own.join("agent");
         fs::write(&program, &self.config.agent.binary)?;
         fs::set_permissions(&program, fs::Permissions::from_mode(0o700))?;
+
         let mut command = Command::new(program);
         command.arg("stdio").args([own, work]).arg(self.config.flags.agent_timeout.as_secs().to_string());
         command.env_clear().envs(INHERITED.iter().filter_map(|name| Some((name, env::var_os(name)?))));
+
         for _ in 0..200 {
             match Pipe::to_child(&mut command) {
                 // Another thread forked while the file was open for writing, and has yet to exec.

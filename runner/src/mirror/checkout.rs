@@ -152,6 +152,7 @@ fn header(kind: EntryType, mode: u32, size: u64) -> Header {
 fn notes(tree: &Path, listing: &[u8]) -> Vec<String> {
     let submodules = tracked(listing).filter(|entry| entry.mode == SUBMODULE);
     let submodules: Vec<_> = submodules.map(|entry| entry.path.display().to_string()).collect();
+
     let attributes = |entry: &Tracked| {
         entry.mode.starts_with(b"100") && entry.size < 1 << 20 && entry.path.ends_with(".gitattributes")
     };

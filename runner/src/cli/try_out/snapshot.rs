@@ -27,6 +27,7 @@ impl Snapshot {
         let dir = dir.canonicalize()?;
         let ask = async |args: &[&str]| Call::within(&dir, args).text().await.ok();
         let git = Git { dir: scratch.join("snapshot.git"), interactive: false };
+
         // A folder with workflows of its own inside a larger repository stands alone.
         let top = ask(&["rev-parse", "--show-toplevel"]).await.map(PathBuf::from);
         let Some(top) = top.filter(|top| *top == dir || !dir.join(workflow::DIR).is_dir()) else {
@@ -45,6 +46,7 @@ impl Snapshot {
 
         git.init(ask(&["rev-parse", "--show-object-format"]).await.as_deref() == Some("sha256"))?;
         git.borrow_from(&[dir.join(ask(&["rev-parse", "--git-common-dir"]).await.unwrap_or_default())])?;
+
         // A copy of the index knows which files are tracked though ignored, and which have not changed.
         let index = dir.join(ask(&["rev-parse", "--git-path", "index"]).await.unwrap_or_default());
         if let Ok(modified) = index.metadata().and_then(|index| index.modified()) {
@@ -52,6 +54,7 @@ impl Snapshot {
             // By its time git tells which entries may have changed in the moment that it was written.
             std::fs::File::open(git.dir.join("index"))?.set_modified(modified)?;
         }
+
         let in_tree = |args: &[&str]| {
             Call::within(&top, args)
                 .env("GIT_INDEX_FILE", git.dir.join("index"))
@@ -70,6 +73,7 @@ impl Snapshot {
             refs: all.into_iter().filter_map(|(full, oid)| Some((name(&full)?, oid))).collect(),
             ..Listing::default()
         };
+
         let git_ref = ask(&["symbolic-ref", "HEAD"]).await.unwrap_or_else(|| "HEAD".to_owned());
         let origin = ask(&["remote", "get-url", "origin"]).await.and_then(|url| Remote::new(&url).ok());
         Ok(Self {

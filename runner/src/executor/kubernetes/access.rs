@@ -155,6 +155,7 @@ impl Access {
     pub(super) async fn keep_fresh(&self) {
         let changed = Arc::new(Notify::new());
         let mut ending = WarnOnce::default();
+
         // The folders, since a rename replaces the file; a link's target may be in another.
         let files =
             self.files.iter().flat_map(|file| [std::path::absolute(file).ok(), file.canonicalize().ok()]).flatten();
@@ -185,6 +186,7 @@ impl Access {
             let is_new = loaded.fingerprint != self.current.borrow().fingerprint;
             is_new.then(|| Credentials::new(loaded)).transpose()
         };
+
         match reloaded.await {
             Err(error) => broken.raise(format!("{error:#}; keeping the last good credentials")),
             Ok(new) => {

@@ -65,6 +65,7 @@ fn state(pod: &Pod, node: Option<&str>) -> PodState {
     if pod.metadata.owner_references.as_ref().is_none_or(Vec::is_empty) {
         return PodState::Orphaned;
     }
+
     if let Some(ended) = terminated {
         let message = ended.message.unwrap_or_default();
         let limit = spec.and_then(|spec| Some(spec.resources.as_ref()?.limits.as_ref()?.get("memory")?.0.clone()));
@@ -78,6 +79,7 @@ fn state(pod: &Pod, node: Option<&str>) -> PodState {
         // The kubelet turned it away, as it does when two pods race for a node's last room.
         return PodState::Broken(Cause::Evicted(status.message.clone().or(status.reason.clone()).unwrap_or_default()));
     }
+
     if running.is_some() {
         let unready = condition("Ready").is_some_and(|ready| ready.status != "True");
         return PodState::Running { node_is_silent: unready && ours.is_some_and(|ours| ours.ready) };
@@ -85,6 +87,7 @@ fn state(pod: &Pod, node: Option<&str>) -> PodState {
     if node.is_none() {
         return PodState::Unscheduled(condition("PodScheduled").and_then(|scheduled| scheduled.message.clone()));
     }
+
     let (reason, message) = waiting.map(|waiting| (waiting.reason, waiting.message)).unwrap_or_default();
     let message = message.unwrap_or_default();
     match (reason.as_deref(), bootstrap::missing_tool(&image, &message)) {

@@ -33,6 +33,7 @@ impl Cluster {
         if self.access.is_rejected() {
             return Err(ApiError::Token.to_string());
         }
+
         let mut command = Command::new(kubectl);
         match &self.access.files[..] {
             [file] => command.arg("--kubeconfig").arg(file),
@@ -52,6 +53,7 @@ impl Cluster {
             async move { client.connect(request.map_err(kube::Error::BuildRequest)?).await }
         };
         let connection = self.access.call(connect).await?;
+
         let (near, far) = tokio::io::duplex(CHUNK);
         let (read, write) = tokio::io::split(near);
         Ok(Pipe::new(read, write, |diagnostics| carry(connection, far, diagnostics)))
@@ -62,6 +64,7 @@ impl Cluster {
 async fn carry(connection: Connection, far: DuplexStream, diagnostics: Diagnostics) {
     let (mut sink, mut stream) = connection.into_stream().split();
     let (mut input, mut output) = tokio::io::split(far);
+
     let upwards = async {
         let mut buffer = BytesMut::new();
         loop {
@@ -74,6 +77,7 @@ async fn carry(connection: Connection, far: DuplexStream, diagnostics: Diagnosti
             }
         }
     };
+
     let downwards = async {
         while let Some(Ok(message)) = stream.next().await {
             let Message::Binary(message) = message else { continue };
@@ -87,6 +91,7 @@ async fn carry(connection: Connection, far: DuplexStream, diagnostics: Diagnosti
             }
         }
     };
+
     tokio::select! {
         () = upwards => {}
         () = downwards => {}

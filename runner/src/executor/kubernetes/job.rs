@@ -77,6 +77,7 @@ impl JobSandbox {
         let Some(PodView { name, node, .. }) = self.pod() else { return Err(Cause::Deleted("pod")) };
         let lost = || Cause::NodeLost(node.clone().unwrap_or_default());
         info!("pod {name}: the stream was cut or has stalled; attaching again");
+
         let cut = Stopwatch::start();
         let mut api_is_up_since = Stopwatch::start();
         let mut backoff = backoff(Duration::from_secs(2));
@@ -90,6 +91,7 @@ impl JobSandbox {
                 Ok(Err(why)) => why,
                 Err(_) => "no answer".to_owned(),
             };
+
             match self.refresh_pod(&name).await {
                 // An outage or a dead token says nothing of the pod, whose agent waits this long for us.
                 Err(failure) if cut.elapsed() > self.cluster.config.flags.agent_timeout => {

@@ -49,6 +49,7 @@ pub(super) fn job(config: &BackendConfig, spec: &SandboxSpec, deadline: Duration
         let operator = if toleration.value.is_some() { "Equal" } else { "Exists" };
         json!({ "key": toleration.key, "operator": operator, "value": toleration.value, "effect": toleration.effect })
     });
+
     let container = json!({
         "name": CONTAINER,
         "image": spec.image,
@@ -60,6 +61,7 @@ pub(super) fn job(config: &BackendConfig, spec: &SandboxSpec, deadline: Duration
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": flags.run_as.map(|_| json!({ "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] } })),
     });
+
     let pod = json!({
         "restartPolicy": "Never",
         "automountServiceAccountToken": false,
@@ -76,6 +78,7 @@ pub(super) fn job(config: &BackendConfig, spec: &SandboxSpec, deadline: Duration
         "containers": [container],
         "volumes": [{ "name": "agent", "emptyDir": {} }, { "name": "work", "emptyDir": {} }],
     });
+
     typed(json!({
         "metadata": {
             "name": spec.name,
@@ -113,6 +116,7 @@ pub(super) fn policy(config: &BackendConfig, spec: &SandboxSpec, job_uid: &str) 
     let allowed =
         config.flags.cluster.allow_egress.iter().map(IpNet::trunc).map(|net| json!({ "cidr": net.to_string() }));
     let blocks: Value = public.into_iter().chain(allowed).map(|block| json!({ "ipBlock": block })).collect();
+
     typed(json!({
         "metadata": {
             "name": spec.name,

@@ -139,6 +139,7 @@ impl Cluster {
         let config = watcher::Config::default().timeout(50);
         let ours = config.clone().labels(&format!("{}={}", manifest::INSTANCE, self.config.instance));
         let refusals = config.fields("reason=FailedCreate,involvedObject.kind=Job");
+
         let mut runs = self.watch_cache.0.subscribe();
         while runs.wait_for(|runs| !runs.is_empty()).await.is_ok() {
             tokio::select! {

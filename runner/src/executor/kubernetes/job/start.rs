@@ -40,6 +40,7 @@ impl JobSandbox {
         if self.cluster.access.is_rejected() {
             return Err(Cause::Token);
         }
+
         self.asked.get_or_init(Instant::now);
         let waited = Stopwatch::start();
         self.create(report, waited).await?;
@@ -58,6 +59,7 @@ impl JobSandbox {
         let cluster = &self.cluster;
         let name = &self.spec.name;
         let params = &PostParams::default();
+
         let job = &manifest::job(&cluster.config, &self.spec, cluster.config.flags.start_timeout + DEADLINE_MARGIN);
         let create_job = || async {
             match cluster.call(|api: Api<Job>| async move { api.create(params, job).await }).await {
@@ -82,6 +84,7 @@ impl JobSandbox {
             }
         };
         self.retry("NetworkPolicy", report, waited, create_policy).await?;
+
         self.retry("Job", report, waited, || self.patch(json!({ "parallelism": 1 }))).await?;
         info!("Job {name}: its NetworkPolicy is in place, and it may have its pod");
         Ok(())
@@ -100,6 +103,7 @@ impl JobSandbox {
     {
         let mut backoff = backoff(Duration::from_secs(3));
         let mut first_refusal = None;
+
         loop {
             let reason = match request().await {
                 Ok(value) => return Ok(value),
@@ -115,6 +119,7 @@ impl JobSandbox {
                 }
                 Err(failure) => format!("waiting for the cluster: {failure}"),
             };
+
             if waited.elapsed() > self.cluster.config.flags.start_timeout {
                 return Err(self.timed_out(reason));
             }
@@ -130,6 +135,7 @@ impl JobSandbox {
         let mut spent = waited.elapsed();
         let mut deadline = limit + DEADLINE_MARGIN;
         let mut stuck: Option<(Stopwatch, Cause)> = None;
+
         loop {
             let view = changes.borrow_and_update().clone();
             match (view.pod.as_ref().map(|pod| &pod.state), &view.refusal) {
@@ -146,6 +152,7 @@ impl JobSandbox {
                 }
                 _ => stuck = None,
             }
+
             let mut waiting = self.describe(&view);
             let behind_ours = waiting.blocked && self.cluster.watch_cache.others_are_scheduled(&self.spec.name);
             if behind_ours {
@@ -204,6 +211,7 @@ impl JobSandbox {
         let mut view = self.view.subscribe();
         let _ = view.wait_for(|view| view.pod.as_ref().is_some_and(|pod| pod.node.is_some())).await;
         let Some(PodView { name, node, .. }) = self.pod() else { return Err(Cause::Deleted("pod")) };
+
         let attached = |pipe| {
             info!("pod {name}: its agent answers on the node {}", node.as_deref().unwrap_or_default());
             Ok(pipe)
@@ -221,8 +229,10 @@ impl JobSandbox {
                 }
             }
         }
+
         let mut backoff = backoff(Duration::from_secs(2));
         let mut failing_since = None;
+
         loop {
             let _ = view.wait_for(runs).await;
             let why = match self.cluster.attach(&name).await {
@@ -231,6 +241,7 @@ impl JobSandbox {
                     format!("cannot attach to the pod: {why} (behind a proxy that passes no WebSocket, pass --kubectl)")
                 }
             };
+
             // One failure is usual, from a container that has only just started.
             if failing_since.is_some() {
                 self.view.send_modify(|view| view.attach_error = Some(why.clone()));
