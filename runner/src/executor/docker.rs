@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::process::Stdio;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::anyhow;
 use knotless_core::cause::Cause;
@@ -12,11 +12,12 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::sync::{Mutex, watch};
 use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::bootstrap::{self, AGENT_DIR, WORK_DIR};
 use super::{BackendConfig, Pipe, SandboxSpec, Waiting};
+use crate::awake::{Stopwatch, timeout};
 
 const LABEL: &str = "knotless-run/instance";
 const CALL_WITHIN: Duration = Duration::from_secs(60);
@@ -54,6 +55,7 @@ impl Container {
             let pulled = pulled.map_err(|_| Cause::StartTimeout { limit, waiting: reason })?;
             pulled.map_err(|message| Cause::Image { image: image.clone(), message })?;
         }
+
         let failed = |message: String| bootstrap::missing_tool(image, &message).unwrap_or(Cause::Sandbox(message));
         self.create().await.map_err(failed)?;
         in_time(call(["cp", "-", &format!("{name}:/")], &folders())).await.map_err(failed)?;
@@ -65,6 +67,7 @@ impl Container {
     async fn create(&self) -> Result<String, String> {
         let SandboxSpec { name, image, size, .. } = &self.spec;
         let flags = &self.config.flags;
+
         let mut args: Vec<String> =
             ["create", "--no-healthcheck", "--entrypoint=sh", "--workdir=/"].map(Into::into).into();
         args.extend([format!("--name={name}"), format!("--label={LABEL}={}", self.config.instance)]);
@@ -81,6 +84,7 @@ impl Container {
             ]);
         }
         args.extend(["--".into(), image.clone(), "-c".into(), bootstrap::container_script(flags.agent_timeout)]);
+
         let mut creation = self.creation.lock().await;
         let created = creation.insert(tokio::spawn(docker(args))).await;
         *creation = None;
@@ -89,7 +93,7 @@ impl Container {
 
     pub(super) async fn reattach(&self) -> Result<Pipe, Cause> {
         let agent = &self.config.agent;
-        let started = Instant::now();
+        let started = Stopwatch::start();
         loop {
             let mut exec = Command::new("docker");
             exec.args(["exec", "--interactive", &self.spec.name, "sh", "-c", &agent.relay_script()]);
@@ -99,6 +103,7 @@ impl Container {
                 Ok(pipe) => return Ok(pipe),
                 Err(why) => why,
             };
+
             if let Some(cause) = self.exit_cause().await {
                 return Err(cause);
             }
@@ -117,6 +122,7 @@ impl Container {
             Err(why) => return why.to_lowercase().contains("no such").then_some(Cause::Deleted("container")),
             Ok(state) => state,
         };
+
         match state.split_whitespace().collect::<Vec<_>>()[..] {
             ["removing", ..] => Some(Cause::Deleted("container")),
             ["exited" | "dead", "true", _] => {
@@ -176,10 +182,12 @@ async fn call(args: impl IntoIterator<Item = impl AsRef<OsStr>>, input: &[u8]) -
     command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let spawned = command.kill_on_drop(true).process_group(0).spawn();
     let mut child = spawned.map_err(|error| format!("cannot run docker: {error}"))?;
+
     if let Some(mut stdin) = child.stdin.take() {
         // A docker that stops reading says why in its status.
         let _ = stdin.write_all(input).await;
     }
+
     let output = child.wait_with_output().await.map_err(|error| error.to_string())?;
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
     if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }

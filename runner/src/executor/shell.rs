@@ -10,6 +10,7 @@ use knotless_core::cause::Cause;
 use tokio::process::{Child, Command};
 
 use super::{BackendConfig, Pipe, bootstrap};
+use crate::awake;
 use crate::util::{self, host_failure, lock};
 
 /// The rest of the runner's environment is its own, and may hold credentials.
@@ -36,12 +37,15 @@ impl Process {
         let own = self.dir.join("agent");
         let work = self.dir.join("work");
         util::private_dir(&own).and(util::private_dir(&work))?;
+
         let program = own.join("agent");
         fs::write(&program, &self.config.agent.binary)?;
         fs::set_permissions(&program, fs::Permissions::from_mode(0o700))?;
+
         let mut command = Command::new(program);
         command.arg("stdio").args([own, work]).arg(self.config.flags.agent_timeout.as_secs().to_string());
         command.env_clear().envs(INHERITED.iter().filter_map(|name| Some((name, env::var_os(name)?))));
+
         for _ in 0..200 {
             match Pipe::to_child(&mut command) {
                 // Another thread forked while the file was open for writing, and has yet to exec.
@@ -60,7 +64,7 @@ impl Process {
     /// With its pipe closed the agent ends the steps' processes and exits. Killing it first would orphan them.
     pub(super) async fn remove(&self) {
         let Some(mut child) = lock(&self.child).take() else { return };
-        if tokio::time::timeout(Duration::from_secs(30), child.wait()).await.is_err() {
+        if awake::timeout(Duration::from_secs(30), child.wait()).await.is_err() {
             let _ = child.kill().await;
         }
     }

@@ -6,6 +6,8 @@ pub mod log;
 mod output;
 mod spec;
 mod steps;
+#[cfg(test)]
+mod tests;
 mod transfer;
 
 use std::collections::VecDeque;
@@ -21,11 +23,12 @@ use knotless_core::check::{Phase, Span, Status};
 use knotless_core::mask::Masker;
 use knotless_core::text;
 use tokio::sync::{Semaphore, oneshot, watch};
-use tokio::time::{sleep, timeout};
 
 pub use self::cleanup::Cleanup;
 use self::link::{Link, Transport};
+use self::output::LogState;
 pub use self::spec::{CachePlan, CacheUse, Checkout, CheckoutSource, Outcome, RunReporter, RunSpec, Signal};
+use crate::awake::{sleep, timeout};
 use crate::disk::Disk;
 use crate::executor::{self, Backend, Pipe, Sandbox, SandboxSpec, Waiting};
 use crate::util::{self, host_failure};
@@ -62,7 +65,7 @@ pub async fn run(
     let dir = context.disk.work().join(&name);
     let prepared = async {
         let size = context.backend.size(&spec.workflow)?;
-        context.disk.make_room(0)?;
+        context.disk.make_room(0).await?;
         util::private_dir(&dir).map_err(|error| host_failure("cannot make a work folder", &error))?;
         Ok::<_, Cause>(size)
     };
@@ -86,17 +89,24 @@ pub async fn run(
         memory,
         link,
         backlog: VecDeque::new(),
+        log_state: LogState::Whole,
+        must_finish: false,
+        passed_in: None,
         phase_start: Instant::now(),
     };
     run.note_unmet_requests();
 
     // The checkout is made while the sandbox starts.
     let (made, checkout) = oneshot::channel();
-    let outcome = tokio::select! {
+    let mut outcome = tokio::select! {
         biased;
         outcome = run.execute(&sandbox, &mut transport, checkout, budget) => outcome,
         outcome = make_checkout(context, spec, &dir, made) => outcome,
     };
+
+    if let Outcome::Ended(verdict) = &mut outcome {
+        run.mention_cut(verdict);
+    }
 
     // The masker is not flushed: what it still holds may be the start of a secret that the sandbox's end cut off.
     (outcome, Some(Cleanup { sandbox, link: run.link, transport, dir }))
@@ -129,6 +139,11 @@ struct Run<'a> {
     link: Link,
     /// Events that came while the reporter was busy.
     backlog: VecDeque<Event>,
+    log_state: LogState,
+    /// What is running is a `finish` step or `stop`, which a full disk must not end half-way.
+    must_finish: bool,
+    /// Set once it has passed and has only its cache left to save.
+    passed_in: Option<Duration>,
     phase_start: Instant,
 }
 
@@ -162,11 +177,19 @@ impl Run<'_> {
             verdict = self.run_in_sandbox(checkout) => return Outcome::Ended(verdict),
             cause = transport.maintain(sandbox) => cause,
             cause = sandbox.monitor() => cause,
-            verdict = overdue(signal) => return Outcome::Ended(verdict),
+            verdict = overdue(signal) => return self.interrupted(verdict),
             () = sleep(budget) => Cause::Agent("it outlasted all of the run's timeouts".to_owned()),
         };
         transport.detach();
-        Outcome::Ended(lost.into())
+        self.interrupted(lost.into())
+    }
+
+    fn interrupted(&mut self, verdict: Verdict) -> Outcome {
+        let Some(took) = self.passed_in else { return Outcome::Ended(verdict) };
+
+        self.note(&format!("cache: not saved: {}", verdict.reason));
+        self.end_phase(Phase::Saving);
+        Outcome::Ended(Cause::Passed(took).into())
     }
 
     async fn start(&mut self, sandbox: &Sandbox) -> Result<Pipe, Outcome> {
@@ -230,6 +253,7 @@ impl Run<'_> {
             }
             None => {
                 saved?;
+                self.passed_in = Some(began.elapsed());
                 self.save_cache().await;
                 Cause::Passed(began.elapsed()).into()
             }

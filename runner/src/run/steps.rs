@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::future::pending;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use knotless_agent::protocol::{self, Command, Ending, Event, Exit};
@@ -16,6 +17,8 @@ use crate::disk::Disk;
 use crate::util;
 
 const DISK_POLL: Duration = Duration::from_millis(500);
+/// While a `finish` step goes on under the floor. Each look lists all that is evictable.
+const FULL_DISK_POLL: Duration = Duration::from_secs(10);
 /// An agent sends next to nothing between steps.
 const MAX_BACKLOG: usize = 64;
 
@@ -53,17 +56,25 @@ impl<'a> Run<'a> {
                 sent = self.send_from(index)?;
             }
             sent.pop_front();
+            self.must_finish = step.finish;
 
             let exit = tokio::select! {
                 biased;
                 exit = self.follow(index, &step.name) => exit?,
                 verdict = cancelled(&mut signal) => return self.halt().await.map(|()| Some(verdict)),
-                cause = runs_short(shared_disk) => return self.halt().await.map(|()| Some(cause.into())),
+                cause = runs_short(shared_disk, step.finish) => return self.halt().await.map(|()| Some(cause.into())),
             };
 
             // A step that filled the disk between two polls has failed for that.
-            let failure =
-                self.judge(step, &exit).map(|own| shared_disk.and_then(|disk| disk.make_room(0).err()).unwrap_or(own));
+            let mut failure = self.judge(step, &exit);
+            if failure.is_some()
+                && !step.finish
+                && let Some(disk) = shared_disk
+                && let Err(cause) = disk.make_room(0).await
+            {
+                failure = Some(cause);
+            }
+
             let status = if failure.is_some() { StepStatus::Failure } else { StepStatus::Success };
             self.record(index, status, |result| result.duration_ms = util::millis(exit.took));
             let how = if failure.is_some() { "failed after" } else { "passed in" };
@@ -126,8 +137,8 @@ impl<'a> Run<'a> {
     }
 
     /// The runner's own disk, if steps write to it.
-    fn shared_disk(&self) -> Option<&'a Disk> {
-        self.context.backend.runs_on_host().then_some(&*self.context.disk)
+    fn shared_disk(&self) -> Option<&'a Arc<Disk>> {
+        self.context.backend.runs_on_host().then_some(&self.context.disk)
     }
 
     fn skips(&self, step: &Step) -> bool {
@@ -159,7 +170,7 @@ impl<'a> Run<'a> {
             Event::Exited(exit) if exit.index == index as u32 => {
                 let mut rest = Vec::new();
                 self.masker.flush(&mut rest);
-                self.reporter.write(&rest).map(|()| exit)
+                self.write_output(&rest).await.map(|()| exit)
             }
             _ => Err(out_of_turn()),
         }
@@ -196,6 +207,8 @@ impl<'a> Run<'a> {
     pub(super) async fn run_stop(&mut self) -> Result<(), Cause> {
         self.phase_start = Instant::now();
         let Some(script) = self.spec.workflow.stop.clone() else { return Ok(()) };
+        self.must_finish = true;
+
         let index = self.spec.workflow.steps.len();
         let stop =
             protocol::Step { index: index as u32, script, timeout: STOP_WITHIN, secrets: Vec::new(), always: true };
@@ -228,13 +241,15 @@ impl<'a> Run<'a> {
     }
 }
 
-/// Evicts to keep the floor, and returns once that is not enough.
-async fn runs_short(disk: Option<&Disk>) -> Cause {
+/// Evicts to keep the floor, and returns once that is not enough, unless the step must finish.
+async fn runs_short(disk: Option<&Arc<Disk>>, must_finish: bool) -> Cause {
     let Some(disk) = disk else { return pending().await };
     loop {
         tokio::time::sleep(DISK_POLL).await;
-        if let Err(cause) = disk.make_room(0) {
-            return cause;
+        match disk.make_room(0).await {
+            Ok(()) => {}
+            Err(_) if must_finish => tokio::time::sleep(FULL_DISK_POLL).await,
+            Err(cause) => return cause,
         }
     }
 }

@@ -15,6 +15,7 @@ use notify::RecursiveMode;
 use tokio::sync::{Notify, watch};
 use tracing::{error, info};
 
+use crate::awake;
 use crate::executor::flags::ClusterFlags;
 use crate::util::{self, WarnOnce, lock};
 
@@ -116,7 +117,7 @@ impl Access {
             }
             // Taken anew for each call: a run may outlive the token that it began with.
             let used = self.current.borrow().clone();
-            let answer = tokio::time::timeout(CALL_WITHIN, request(used.client.clone())).await;
+            let answer = awake::timeout(CALL_WITHIN, request(used.client.clone())).await;
             match answer
                 .map_err(|_| ApiError::Unreachable(format!("no answer within {}", show_duration(CALL_WITHIN))))?
             {
@@ -154,6 +155,7 @@ impl Access {
     pub(super) async fn keep_fresh(&self) {
         let changed = Arc::new(Notify::new());
         let mut ending = WarnOnce::default();
+
         // The folders, since a rename replaces the file; a link's target may be in another.
         let files =
             self.files.iter().flat_map(|file| [std::path::absolute(file).ok(), file.canonicalize().ok()]).flatten();
@@ -184,6 +186,7 @@ impl Access {
             let is_new = loaded.fingerprint != self.current.borrow().fingerprint;
             is_new.then(|| Credentials::new(loaded)).transpose()
         };
+
         match reloaded.await {
             Err(error) => broken.raise(format!("{error:#}; keeping the last good credentials")),
             Ok(new) => {
