@@ -1,39 +1,35 @@
-//! The runner's main job: a task for each repository, which looks, compares and acts.
+//! The runner's main job. Each repository has a task that owns its engine and carries out what the engine decides.
 
-mod attempt;
-pub mod metrics;
-mod planning;
-mod publishing;
-mod queues;
-mod records;
-mod repo;
-mod scheduling;
-mod sharing;
-mod shutdown;
+mod answers;
+mod disk_gauge;
+mod effects;
+mod metrics;
+mod progress;
+mod repository;
+mod run_spec;
+mod runner;
+mod runs;
+mod signals;
+mod slots;
+mod task;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
-use knotless_core::queue::Entry;
-use knotless_core::text::shell_word;
-use knotless_core::trust;
+use anyhow::{Context, bail};
+use knotless_core::engine::Life;
 use knotless_host::version::VERSION;
 use sd_notify::NotifyState;
-use tokio::sync::{Notify, Semaphore, watch as cell};
 use tokio::task::JoinSet;
-use tracing::{info, warn};
+use tracing::info;
 
-use self::metrics::Metrics;
-use self::repo::Repo;
-use self::shutdown::Life;
-use crate::disk::Disk;
-use crate::executor::{Backend, Executor};
-use crate::git::Remote;
+use self::repository::Repository;
+use self::runner::Runner;
+use self::signals::Signals;
+use self::task::RepoTask;
 use crate::options::{Options, WatchFlags};
-use crate::run::RunContext;
-use crate::secrets::{Keys, SecretsFile};
-use crate::state::Store;
+use crate::util::lock;
+use crate::web;
 
 /// Watches the repositories and runs their checks, until SIGTERM or SIGINT or, with [`Options::once`], until all
 /// that is due is done. It needs a multi-threaded Tokio runtime.
@@ -60,70 +56,39 @@ impl Summary {
     }
 }
 
-/// What the repositories' tasks, the runs and the status page share.
-pub struct Runner {
-    pub name: String,
-    pub flags: WatchFlags,
-    pub store: Store,
-    pub shop: RunContext,
-    pub repositories: Vec<Arc<Watched>>,
-    pub metrics: Mutex<Metrics>,
-    keys: Keys,
-    secrets: SecretsFile,
-    slots: Arc<Semaphore>,
-    life: cell::Sender<Life>,
-}
-
-/// One repository, from outside its task.
-pub struct Watched {
-    pub remote: Remote,
-    /// Its key in the state, and its name in logs.
-    pub name: String,
-    /// For the commands that it prints.
-    address: String,
-    /// Asks for a sweep.
-    pub poke: Notify,
-    /// Says that a run has ended.
-    wake: Notify,
-    pub outlook: Mutex<Outlook>,
-}
-
-#[derive(Clone, Default)]
-pub struct Outlook {
-    /// Why it cannot be reached, or its records cannot be written.
-    pub trouble: Option<String>,
-    /// Each base branch with its queue.
-    pub queues: Vec<(String, Vec<QueueRow>)>,
-}
-
-/// An entry, its pull's title, and what it waits for.
-pub type QueueRow = (Entry, String, String);
-
 async fn serve(flags: WatchFlags) -> anyhow::Result<Summary> {
     info!("knotless-run {VERSION} is starting");
-    let signals = shutdown::Signals::listen()?;
-    let records = flags.records.as_deref().map(Remote::new).transpose().context("--records")?;
-    let runner = Arc::new(Runner::start(flags, records.as_ref()).await?);
-    // Both end when this set is dropped.
+    let signals = Signals::listen()?;
+    let (runner, remotes) = Runner::start(flags).await?;
+    let repositories: Vec<_> = remotes.into_iter().map(|remotes| Arc::new(Repository::new(&runner, remotes))).collect();
+
+    // They end when this set is dropped.
     let mut services = JoinSet::new();
-    if let Some(page) = crate::web::bind(&runner).await? {
-        services.spawn(page);
+    if let Some(address) = runner.flags.listen {
+        let status = runner.status(repositories.iter().map(|repository| repository.view()).collect());
+        let poked = repositories.clone();
+        let sweep = move || poked.iter().for_each(|repository| repository.poke.notify_one());
+        services.spawn(web::bind(address, runner.flags.listen_token_file.clone(), status, sweep).await?);
     }
     services.spawn(signals.obey(runner.clone()));
-    services.spawn(keep_house(runner.clone()));
+    services.spawn(feed_watchdog(repositories.clone()));
+    services.spawn(expire_history(runner.clone()));
     let _ = sd_notify::notify(&[NotifyState::Ready]);
 
     let mut tasks = JoinSet::new();
-    for watched in &runner.repositories {
-        tasks.spawn(Repo::new(runner.clone(), watched.clone(), records.clone()).run());
+    for repository in repositories {
+        tasks.spawn(async { RepoTask::new(repository).run().await });
     }
-    let (mut passed, mut reached) = (true, false);
-    while let Some(ended) = tasks.join_next().await {
+    let mut passed = true;
+    let mut reached = false;
+    while let Some(exit) = tasks.join_next().await {
         // Without its task a repository's checks would hang; a restart ends them.
-        let ended = ended.context("a repository's task failed")?;
-        (passed, reached) = (passed && ended.passed, reached || ended.reached);
+        let exit = exit.context("a repository's task failed")?;
+        passed &= exit.passed;
+        reached |= exit.reached;
     }
-    runner.shop.backend.close().await;
+
+    runner.context.backend.close().await;
     if *runner.life.borrow() != Life::Working {
         info!("handed over: the next start picks up whatever was waiting");
         return Ok(Summary { passed: passed || !runner.flags.once });
@@ -134,84 +99,22 @@ async fn serve(flags: WatchFlags) -> anyhow::Result<Summary> {
     Ok(Summary { passed })
 }
 
-impl Runner {
-    async fn start(flags: WatchFlags, records: Option<&Remote>) -> anyhow::Result<Self> {
-        if flags.pulls && flags.sandbox.executor == Executor::Shell && !flags.unsafe_shell_pulls {
-            bail!(
-                "--pulls with --executor shell would run any pusher's code as this user, who holds the runner's keys\n  \
-                 choose another executor, or pass --unsafe-shell-pulls"
-            );
+/// On the runtime, and through each engine's lock, so that the feeding stops if either is stuck.
+async fn feed_watchdog(repositories: Vec<Arc<Repository>>) {
+    let Some(limit) = sd_notify::watchdog_enabled() else { return };
+    loop {
+        for repository in &repositories {
+            drop(lock(&repository.deciding));
         }
-        let remotes = distinct(&flags.repositories)?;
-        if flags.records.is_some() && remotes.len() != 1 {
-            bail!("--records goes with exactly one repository");
-        }
-        let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let name = flags.name.clone().unwrap_or_else(host);
-        trust::check_name(&name).map_err(|why| anyhow!("the runner's name (--name) cannot be used: {why}"))?;
-        let secrets = SecretsFile::new(flags.secrets.clone());
-        secrets.inspect(&remotes)?.iter().for_each(|warning| warn!("{warning}"));
-
-        let dir = flags.state.path()?;
-        let (store, keys) = (Store::open(&dir)?, Keys::open(&dir)?);
-        let backend = Backend::open(&flags.sandbox, &store.with(|state| state.instance.clone())).await?;
-        let names: Vec<_> = remotes.iter().map(Remote::to_string).collect();
-        let disk = Disk::open(&dir, flags.disk_floor, flags.cache_max, &names);
-        let disk = disk.with_context(|| format!("cannot use the state folder {}", dir.display()))?;
-        let records =
-            records.map(|remote| format!(" --records {}", shell_word(&remote.to_string()))).unwrap_or_default();
-        let watched = |(remote, name): (Remote, String)| {
-            let address = format!("{}{records}", shell_word(&name));
-            Arc::new(Watched {
-                remote,
-                name,
-                address,
-                poke: Notify::new(),
-                wake: Notify::new(),
-                outlook: Mutex::default(),
-            })
-        };
-        Ok(Self {
-            repositories: remotes.into_iter().zip(names).map(watched).collect(),
-            slots: Arc::new(Semaphore::new(flags.jobs.into())),
-            shop: RunContext::new(backend, disk),
-            metrics: Mutex::default(),
-            life: cell::Sender::new(Life::Working),
-            name,
-            flags,
-            store,
-            keys,
-            secrets,
-        })
+        let _ = sd_notify::notify(&[NotifyState::Watchdog]);
+        tokio::time::sleep(limit / 3).await;
     }
 }
 
-/// A repository that is named twice is watched once.
-fn distinct(given: &[String]) -> anyhow::Result<Vec<Remote>> {
-    let mut remotes: Vec<Remote> = Vec::new();
-    for url in given {
-        if !remotes.iter().any(|remote| remote.is_named(url)) {
-            remotes.push(Remote::new(url)?);
-        }
+async fn expire_history(runner: Arc<Runner>) {
+    loop {
+        let disk = runner.context.disk.clone();
+        let _ = tokio::task::spawn_blocking(move || disk.history.expire()).await;
+        tokio::time::sleep(Duration::from_secs(3600)).await;
     }
-    if remotes.is_empty() { Err(anyhow!("no repository is given")) } else { Ok(remotes) }
-}
-
-async fn keep_house(runner: Arc<Runner>) {
-    let feed_watchdog = async {
-        let Some(limit) = sd_notify::watchdog_enabled() else { return };
-        loop {
-            // Through the state's lock, so that a deadlock on it stops the feeding.
-            let _ = runner.store.with(|_| sd_notify::notify(&[NotifyState::Watchdog]));
-            tokio::time::sleep(limit / 3).await;
-        }
-    };
-    let expire = async {
-        loop {
-            let disk = runner.shop.disk.clone();
-            let _ = tokio::task::spawn_blocking(move || disk.history.expire()).await;
-            tokio::time::sleep(Duration::from_secs(3600)).await;
-        }
-    };
-    tokio::join!(feed_watchdog, expire);
 }

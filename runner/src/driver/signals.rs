@@ -4,21 +4,13 @@ use std::io;
 use std::sync::Arc;
 
 use knotless_core::cause::Cause;
+use knotless_core::engine::Life;
 use knotless_core::units::show_duration;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{info, warn};
 
-use super::Runner;
-
-#[derive(Clone, PartialEq)]
-pub enum Life {
-    Working,
-    /// Started runs go on, and no others start.
-    Draining,
-    /// Started runs end with this cause.
-    Cancelling(Cause),
-}
+use super::runner::Runner;
 
 pub struct Signals {
     terminate: Signal,
@@ -28,8 +20,7 @@ pub struct Signals {
 
 impl Signals {
     pub fn listen() -> io::Result<Self> {
-        let (terminate, interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        Ok(Self { terminate, interrupt, upgrade: signal(SignalKind::user_defined1())? })
+        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())?, upgrade: signal(SignalKind::user_defined1())? })
     }
 
     pub async fn obey(mut self, runner: Arc<Runner>) {
@@ -43,10 +34,12 @@ impl Signals {
                 }
             }
         }
+
         let limit = runner.flags.drain_timeout;
         info!("draining: started runs have {} to finish; a second signal cancels them", show_duration(limit));
         let _ = sd_notify::notify(&[NotifyState::Stopping]);
         runner.life.send_replace(Life::Draining);
+
         let cause = tokio::select! {
             _ = self.terminate.recv() => Cause::Interrupted,
             _ = self.interrupt.recv() => Cause::Interrupted,

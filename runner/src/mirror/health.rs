@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::process::Output;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
@@ -52,24 +53,31 @@ impl Mirror {
         }
         self.check(generation, Depth::Objects).await;
 
-        // No ref leads to a merge's commit, so the check has not seen it.
-        let whole = ["rev-list", "--objects", "--quiet", "--no-walk", commit.as_str()];
-        if self.generation() == generation
-            && self.is_open()
-            && self.git.call(whole).output().await.is_ok_and(|output| !output.status.success())
-        {
-            self.give_up(generation, &format!("it lacks the commit {}", commit.short()));
-        }
+        self.check_commit(generation, commit).await;
         self.generation() != generation || !self.is_ready()
     }
 
+    /// No ref leads to a merge's commit, so no other check sees it.
+    async fn check_commit(&self, generation: u64, commit: &Oid) {
+        if self.generation() != generation || !self.is_open() {
+            return;
+        }
+        let walked = self.git.call(["rev-list", "--objects", "--quiet", commit.as_str(), "--not", "--all"]).output().await;
+        if walked.is_ok_and(|walked| has_failed(&walked)) {
+            self.give_up(generation, &format!("it lacks the commit {}", commit.short()));
+        }
+    }
+
     /// A push that the mirror could not feed looks like one that the remote has refused.
-    pub async fn pushing(&self, push: impl Future<Output = Pushed>) -> Pushed {
+    pub async fn pushing(&self, commit: &Oid, push: impl Future<Output = Pushed>) -> Pushed {
         let generation = self.generation();
         let pushed = push.await;
         let (Pushed::Refused(why) | Pushed::Failed(why)) = &pushed else { return pushed };
 
         self.check_after_transfer(generation, why).await;
+        if speaks_of_objects(why) {
+            self.check_commit(generation, commit).await;
+        }
         if self.is_open() && self.generation() == generation { pushed } else { Pushed::Failed(NOT_READY.to_owned()) }
     }
 
@@ -87,9 +95,7 @@ impl Mirror {
         if self.calls_corrupt(message) {
             return self.give_up(generation, message);
         }
-        let signs = ["object", "unable to read", "bad tree", "bad config", "delta", "broken", "missing"];
-        let is_suspect = signs.iter().any(|sign| message.contains(sign));
-        self.check(generation, if is_suspect { Depth::ObjectsIfDue } else { Depth::Files }).await;
+        self.check(generation, if speaks_of_objects(message) { Depth::ObjectsIfDue } else { Depth::Files }).await;
     }
 
     /// Its refs, or `None` if it is damaged.
@@ -160,8 +166,7 @@ impl Mirror {
             Err(error) if error.is::<Overrun>() => None,
             walked => Some(walked?),
         };
-        // One that a signal ended has found nothing.
-        if let Some(failed) = walked.filter(|walked| walked.status.code().is_some_and(|code| code != 0)) {
+        if let Some(failed) = walked.filter(has_failed) {
             bail!(Damage(complaint(&failed)));
         }
         schedule.next = Some(Instant::now() + LEAST_BETWEEN_WALKS.max(began.elapsed() * 10));
@@ -192,6 +197,16 @@ impl Mirror {
             warn!("{}: its mirror is damaged, and is made anew: {why}", self.repository);
         }
     }
+}
+
+fn speaks_of_objects(message: &str) -> bool {
+    let signs = ["object", "unable to read", "bad tree", "bad config", "delta", "broken", "missing"];
+    signs.iter().any(|sign| message.contains(sign))
+}
+
+/// A git that a signal ended has found nothing.
+fn has_failed(output: &Output) -> bool {
+    output.status.code().is_some_and(|code| code != 0)
 }
 
 pub(super) fn is_in_place(dir: &Path, opened: &File) -> bool {

@@ -97,6 +97,6 @@ impl Records {
     }
 
     pub(super) async fn push_requests(&self, old: Option<&Oid>, new: &Oid) -> Pushed {
-        self.mirror.pushing(self.mirror.git.swap(self.remotes.records(), REQUESTS, old, new, PUSH_WITHIN)).await
+        self.mirror.pushing(new, self.mirror.git.swap(self.remotes.records(), REQUESTS, old, new, PUSH_WITHIN)).await
     }
 }

@@ -56,7 +56,7 @@ impl OwnRecords {
         let draft = Draft { name: "refs/own/claims", start, message: "claims", changes: &changes };
         let commit = mirror.write(mirror.git.import(draft)).await?;
 
-        let pushed = mirror.pushing(mirror.git.swap(remotes.records(), CLAIMS, old, &commit, patience)).await;
+        let pushed = mirror.pushing(&commit, mirror.git.swap(remotes.records(), CLAIMS, old, &commit, patience)).await;
         Ok(Written { commit, pushed })
     }
 }

@@ -115,7 +115,7 @@ impl OwnRecords {
 
     async fn overwrite(&self, name: &str, commit: &Oid) -> Pushed {
         let Records { mirror, remotes, .. } = &self.records;
-        let pushed = mirror.pushing(mirror.git.overwrite(remotes.records(), name, commit)).await;
+        let pushed = mirror.pushing(commit, mirror.git.overwrite(remotes.records(), name, commit)).await;
         if pushed == Pushed::Done {
             lock(&self.on_remote).insert(name.to_owned(), commit.clone());
         }

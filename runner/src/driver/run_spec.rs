@@ -1,0 +1,77 @@
+//! Gathering what a run needs: its secrets, its caches, earlier artifacts and its checkout.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use knotless_core::cause::Cause;
+use knotless_core::check::{Check, Event};
+use knotless_core::engine::RunOrder;
+use knotless_core::oid::short_ref;
+
+use super::repository::Repository;
+use crate::disk::CacheKey;
+use crate::executor::Executor;
+use crate::mirror::checkout::MirrorCheckout;
+use crate::run::{CachePlan, RunSpec};
+use crate::secrets::Granted;
+
+pub async fn make(repository: &Arc<Repository>, mut order: RunOrder) -> Result<RunSpec, Cause> {
+    let mirror = repository.mirror();
+    let checkout = MirrorCheckout { git: mirror.git.clone(), refs: mirror.code_refs(), commit: order.source.commit.clone() };
+    let secrets = match order.secrets.take() {
+        Some(scope) => repository.grant(scope).await?,
+        None => Granted::new(),
+    };
+
+    Ok(RunSpec {
+        repository: repository.remotes().code.slug(),
+        checkout: Box::new(checkout),
+        cache: cache_plan(repository, &order, &secrets),
+        inputs: order.inputs.iter().map(|earlier| input(repository, earlier)).collect::<Result<_, _>>()?,
+        artifacts: repository.run_dir(&order.check).artifacts(),
+        secrets,
+        check: order.check,
+        workflow: order.workflow,
+        source: order.source,
+    })
+}
+
+fn input(repository: &Repository, earlier: &Check) -> Result<(String, PathBuf), Cause> {
+    let name = &earlier.id.workflow;
+    let archive = repository.run_dir(&earlier.id).artifacts();
+    if archive.exists() {
+        return Ok((name.clone(), archive));
+    }
+    let runner = &earlier.runner;
+    Err(Cause::Host(format!("the artifacts of {name} have expired, or are on the runner {runner}; rerun {name} first")))
+}
+
+fn cache_plan(repository: &Repository, order: &RunOrder, granted: &Granted) -> Option<CachePlan> {
+    let context = &repository.runner.context;
+    let workflow = &order.workflow;
+    if workflow.cache.is_empty() || context.backend.flags().executor == Executor::Shell {
+        return None;
+    }
+
+    let base = |git_ref: &str, secrets: &[&str]| {
+        let key = CacheKey {
+            repository: &repository.name,
+            workflow: &workflow.name,
+            git_ref,
+            image: context.backend.image(workflow),
+            paths: &workflow.cache,
+            secrets,
+        };
+        (context.disk.caches.path(&key), short_ref(git_ref).to_owned())
+    };
+    if let Some(merge) = &order.source.merge {
+        return Some(CachePlan { bases: vec![base(&merge.git_ref, &[])], promotion: None });
+    }
+
+    let target = &order.check.target;
+    let own = base(&target.git_ref, &granted.keys().map(String::as_str).collect::<Vec<_>>());
+    let promotion = (target.event == Event::Push).then(|| (own.0.clone(), order.order));
+    let default = order.default_branch.as_ref().filter(|branch| **branch != target.git_ref);
+    let default = default.map(|branch| base(branch, &[]));
+    Some(CachePlan { bases: [own].into_iter().chain(default).collect(), promotion })
+}
