@@ -1,18 +1,21 @@
 //! `checks`: results, waiting for them, and following their logs.
 
-use std::collections::HashMap;
+mod logs;
+
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Args;
-use knotless_core::check::{Check, CheckId, Status};
+use knotless_core::check::Status;
 use knotless_core::text;
 use serde_json::Value;
 
+use self::logs::{Follower, LogReader};
 use super::report::Subject;
 use super::session::{Repository, Session};
-use super::terminal::{LogPrinter, remark, say};
+use super::terminal::{remark, say};
 use crate::flag_values;
+use crate::records::Fingerprint;
 
 #[derive(Args)]
 pub struct Checks {
@@ -39,38 +42,53 @@ pub struct Checks {
 
 impl Checks {
     pub async fn run(self) -> Result<bool> {
-        let (mut session, started) = (self.repository.open().await?, Instant::now());
-        let (mut follower, patience) =
-            (Follower { printer: LogPrinter::new(), printed: HashMap::new() }, self.wait.unwrap_or_default());
+        let mut session = self.repository.open().await?;
+        let started = Instant::now();
+        let patience = self.wait.unwrap_or_default();
+        let mut logs = LogReader::default();
+        let mut follower = Follower::new();
+
         let report = loop {
-            let fingerprint = session.forge.fingerprint();
+            let fingerprint = session.records.remotes().fingerprint();
             let mut report = self.subject.report(&mut session, self.all).await?;
             report.checks.retain(|check| self.workflow.as_ref().is_none_or(|name| *name == check.id.workflow));
             let ended = !report.checks.is_empty() && report.checks.iter().all(|check| check.status.has_ended());
-            let last = ended || started.elapsed() >= patience;
-            if self.log && !self.json {
-                follower.advance(&mut session, &report.checks, last).await?;
-            }
-            if last {
+            let is_last = ended || started.elapsed() >= patience;
+
+            let has_logs = match (self.log, self.json) {
+                (false, _) => true,
+                (true, false) => follower.advance(&mut session, &mut logs, &report.checks, is_last).await?,
+                (true, true) => is_last && logs.collect(&mut session, &report.checks).await?,
+            };
+            if is_last && has_logs {
                 break report;
             }
-            pause(&session, fingerprint, started.elapsed(), patience.saturating_sub(started.elapsed())).await;
+
+            // A log that is given up changes its check, so the checks are read again too.
+            let left = if is_last { logs.keep_waiting() } else { patience.saturating_sub(started.elapsed()) };
+            pause(&session, fingerprint, started.elapsed(), left).await;
             if let Err(error) = session.refresh().await {
                 tracing::debug!("{error:#}");
             }
         };
-        follower.printer.end_line();
+        follower.end_line();
+
         if self.json {
             let mut objects = report.json();
-            for (object, check) in objects.iter_mut().zip(&report.checks).filter(|_| self.log) {
-                object["log"] =
-                    read_log(&mut session, check).await?.map(|log| String::from_utf8_lossy(&log).into_owned()).into();
+            for ((object, check), log) in objects.iter_mut().zip(&report.checks).zip(logs.collected) {
+                object["log"] = log.map(|log| String::from_utf8_lossy(&log).into_owned()).into();
+                if let Some(note) = &check.log_note {
+                    object["logNote"] = note.as_str().into();
+                }
             }
             say!("{:#}", Value::from(objects));
         } else {
             report.print();
         }
-        report.remarks.iter().for_each(|remark| remark!("{}", text::line(remark, 600)));
+
+        for remark in &report.remarks {
+            remark!("{}", text::line(remark, 600));
+        }
         if report.checks.is_empty() {
             remark!("no checks{}", self.workflow.map(|name| format!(" of the workflow {name}")).unwrap_or_default());
         }
@@ -79,59 +97,12 @@ impl Checks {
 }
 
 /// A local repository is watched closely, since that costs nothing. A remote one is asked less and less often.
-async fn pause(session: &Session, fingerprint: Option<(u64, u64)>, waited: Duration, left: Duration) {
+async fn pause(session: &Session, fingerprint: Option<Fingerprint>, waited: Duration, left: Duration) {
     let changed = async {
-        while fingerprint.is_none() || session.forge.fingerprint() == fingerprint {
+        while fingerprint.is_none() || session.records.remotes().fingerprint() == fingerprint {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     };
     let interval = (waited / 20).clamp(Duration::from_millis(500), Duration::from_secs(5));
     let _ = tokio::time::timeout(interval.min(left), changed).await;
-}
-
-/// Prints logs one after another, each byte once.
-struct Follower {
-    printer: LogPrinter,
-    printed: HashMap<CheckId, usize>,
-}
-
-impl Follower {
-    /// Stops at the first check that may still write more, unless this is the `last` call.
-    async fn advance(&mut self, session: &mut Session, checks: &[Check], last: bool) -> Result<()> {
-        let mut checks: Vec<_> = checks.iter().filter(|check| check.log.is_some()).collect();
-        checks.sort_by_key(|check| !self.printed.contains_key(&check.id));
-        for check in checks {
-            if !self.printed.contains_key(&check.id) {
-                self.printer.note(&check.id.to_string());
-            }
-            let (printed, length) = (
-                self.printed.entry(check.id.clone()).or_default(),
-                check.log.as_ref().map_or(0, |log| log.bytes as usize),
-            );
-            if *printed < length {
-                match read_log(session, check).await? {
-                    Some(log) => self.printer.print(&log[std::mem::replace(printed, length)..]),
-                    None if last => self.printer.note("this log is no longer kept"),
-                    None => {}
-                }
-            }
-            if !check.status.has_ended() && !last {
-                break;
-            }
-        }
-        Ok(())
-    }
-}
-
-async fn read_log(session: &mut Session, check: &Check) -> Result<Option<Vec<u8>>> {
-    // The two refs are pushed together, but may have been listed between the one and the other.
-    for _ in 0..2 {
-        let turn = session.take_turn()?;
-        if let Some(log) = session.forge.log(check).await? {
-            return Ok(Some(log));
-        }
-        drop(turn);
-        session.refresh().await?;
-    }
-    Ok(None)
 }

@@ -164,17 +164,18 @@ impl QueueCommand {
             }
             Self::List(repository) => {
                 let mut session = repository.open().await?;
-                let batches: Vec<_> =
-                    session.forge.profiles().await?.into_iter().flat_map(|profile| profile.batches).collect();
-                let refs = session.forge.refs.clone();
+                let mut batches: Vec<_> =
+                    session.records.profiles().await?.into_iter().flat_map(|profile| profile.batches).collect();
+                batches.retain(|batch| session.records.tip(&batch.git_ref) == Some(&batch.base));
+
                 let ledger = session.ledger().await?;
                 for (base, entries) in ledger.queues() {
                     for (place, entry) in (1..).zip(entries) {
                         let tested = batches
                             .iter()
-                            .any(|batch| refs.commit(&base) == Some(&batch.base) && batch.members.contains(&entry));
-                        let (state, title) =
-                            (if tested { "testing" } else { "waiting" }, &ledger.pulls[&entry.pull].proposal.title);
+                            .any(|batch| batch.git_ref == base && batch.members.contains(&entry));
+                        let state = if tested { "testing" } else { "waiting" };
+                        let title = &ledger.pulls[&entry.pull].proposal.title;
                         say!(
                             "{}\t{place}\t#{}\t{state}\t{}\t{}",
                             name(&base),
@@ -192,11 +193,20 @@ impl QueueCommand {
 
 impl Show {
     pub async fn run(self) -> Result<()> {
-        let (mut session, number) = (self.pull.repository.open().await?, self.pull.number);
+let mut session = self.pull.repository.open().await?;
+let number = self.pull.number;
         let pull = session.pull(number).await?;
         let report = Subject::pull(number).report(&mut session, false).await?;
-        let (Proposal { base, branch, title, body, author }, (state, reason)) = (&pull.proposal, state(&pull));
-        let head = session.forge.tip(branch).filter(|_| pull.is_open()).unwrap_or(&pull.head);
+        let Proposal { base, branch, title, body, author } = &pull.proposal;
+
+        let (state, mut reason) = state(&pull);
+        if matches!(pull.state, PullState::Queued { .. })
+            && let Some(why) = session.live_profiles().await?.iter().find_map(|profile| profile.pauses.get(base))
+        {
+            reason += &format!("; the queue is paused: {why}");
+        }
+
+        let head = session.records.tip(branch).filter(|_| pull.is_open()).unwrap_or(&pull.head);
         if self.json {
             let commit = if let PullState::Concluded { outcome: Outcome::Merged(commit), .. } = &pull.state {
                 Some(commit)
@@ -252,9 +262,9 @@ fn name(git_ref: &str) -> String {
 }
 
 fn tip(session: &Session, branch: &str) -> Result<Oid> {
-    match session.forge.tip(branch) {
+    match session.records.tip(branch) {
         Some(tip) => Ok(tip.clone()),
-        None => refuse!("{} has no branch {}; push it first", session.forge.code, short_ref(branch)),
+        None => refuse!("{} has no branch {}; push it first", session.records.remotes().code, short_ref(branch)),
     }
 }
 
@@ -265,9 +275,10 @@ async fn author(session: &mut Session, branch: &str) -> Result<Author> {
     let identity = match configured {
         Ok(identity) => identity,
         Err(_) => {
-            session.also.push(branch.to_owned());
+            session.records.also.push(branch.into());
             session.refresh().await?;
-            session.forge.git.call(["log", "-1", "--format=%an <%ae>", tip(session, branch)?.as_str()]).text().await?
+            let head = tip(session, branch)?;
+session.records.author(&head).await?
         }
     };
     let (name, rest) = identity.split_once(" <").unwrap_or_default();

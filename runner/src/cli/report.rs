@@ -1,6 +1,7 @@
 //! Which checks a ref, a commit, a pull or a queue has, and how `checks` and `show` print them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::Args;
@@ -16,7 +17,7 @@ use super::terminal::{self, say};
 use crate::util;
 
 /// How long a rerun that no runner has answered is shown as queued.
-const ASKED_FOR_MS: u64 = 10 * 60 * 1000;
+const ASKED_FOR: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Args, Default)]
 #[group(multiple = false)]
@@ -57,17 +58,20 @@ impl Subject {
         let concerns = |target: &Target| {
             target.commit == commit && about.as_ref().is_none_or(|about| about.shares_subject_with(target))
         };
-        let (found, profiles, now) =
-            (session.forge.checks(&commit).await?, session.forge.profiles().await?, util::now_ms());
+        let found = session.records.checks(&commit).await?;
+        let profiles = session.records.profiles().await?;
+        let now = util::now();
+
         let mut checks: Vec<Check> = found.shown().filter(|check| concerns(&check.id.target)).cloned().collect();
-        for (id, time) in session.forge.recent_reruns().await? {
-            if concerns(&id.target) && time.abs_diff(now) < ASKED_FOR_MS && checks.iter().all(|check| check.id != id) {
+        for (id, time) in session.records.recent_reruns().await? {
+            if concerns(&id.target) && time.distance(now) < ASKED_FOR && checks.iter().all(|check| check.id != id) {
                 checks.push(Check {
                     reason: "waiting for a runner to take the request".to_owned(),
-                    ..Check::queued(id, "", time)
+                    ..Check::queued(id, &"".into(), time)
                 });
             }
         }
+
         // Of a commit's several events, the landing before the batch, and the later before the earlier.
         let targets = checks.iter().map(|check| ((check.id.target.event, check.created), &check.id));
         let mut chosen = BTreeMap::new();
@@ -85,6 +89,7 @@ impl Subject {
                 check.end(Cause::RunnerLost(check.runner.clone()).into());
             }
         }
+
         let ignored =
             found.ignored.iter().map(|(runner, why)| format!("ignored the checks under the name {runner}: {why}"));
         let verified = found.unverified.is_empty();
@@ -98,11 +103,12 @@ impl Subject {
     async fn locate(&self, session: &mut Session) -> Result<Result<(Oid, Option<Target>), String>> {
         let target = if let Some(number) = self.pull {
             let pull = session.pull(number).await?;
-            let head = session.forge.tip(&pull.proposal.branch).filter(|_| pull.is_open()).unwrap_or(&pull.head);
+            let head = session.records.tip(&pull.proposal.branch).filter(|_| pull.is_open()).unwrap_or(&pull.head);
             Ok(Target::pull(number, &pull.proposal.branch, head))
         } else if let Some(branch) = &self.queue {
-            let (base, profiles) = (full_ref(branch), session.forge.profiles().await?);
-            let tip = session.forge.tip(&base);
+            let base = full_ref(branch);
+let profiles = session.records.profiles().await?;
+            let tip = session.records.tip(&base);
             let batches =
                 profiles.into_iter().flat_map(|profile| profile.batches).filter(|batch| batch.git_ref == base);
             let latest = batches.max_by_key(|batch| (Some(&batch.base) == tip, Some(&batch.commit) == tip, batch.time));
@@ -114,7 +120,7 @@ impl Subject {
             if prefix.len() < 4 || !prefix.bytes().all(|byte| byte.is_ascii_hexdigit()) {
                 bail!("--commit takes at least 4 hexadecimal digits of a commit's id; for a name, use --ref");
             }
-            let mut commits = session.forge.checked_commits(&prefix).await?;
+            let mut commits = session.records.checked_commits(&prefix).await?;
             if commits.len() > 1 {
                 refuse!("--commit {prefix} is ambiguous; give more digits");
             }
@@ -123,7 +129,7 @@ impl Subject {
                 .map(|commit| (commit, None))
                 .ok_or(format!("no checked commit begins with {prefix}")));
         } else {
-            let name = self.git_ref.as_deref().or(session.forge.default_branch());
+            let name = self.git_ref.as_deref().or(session.records.default_branch());
             let resolved =
                 name.and_then(|name| session.resolve(name)).map(|(name, commit)| Target::push(&name, &commit));
             resolved.ok_or(name.map_or("the repository has no default branch".to_owned(), |name| {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::{ArgGroup, Args};
 use knotless_core::cause::Kind;
-use knotless_core::check::{self, CheckId, Event, Target};
+use knotless_core::check::{self, Check, CheckId, Event, Target};
 use knotless_core::plan;
 use knotless_core::request::Action;
 use knotless_core::text;
@@ -12,7 +12,6 @@ use super::refuse;
 use super::session::{Repository, Session};
 use super::signer::Signing;
 use super::terminal::{remark, say};
-use crate::util;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("subject").required(true))]
@@ -40,12 +39,12 @@ impl Rerun {
             Some(number) => self.of_pull(&mut session, number).await?,
             None => self.of_ref(&mut session, self.git_ref.as_deref().unwrap_or_default()).await?,
         };
-        let (found, profiles) = (session.forge.checks(&target.commit).await?, session.forge.profiles().await?);
+
+        let found = session.records.checks(&target.commit).await?;
+        let live = session.live_profiles().await?;
         let latest = check::latest(&found.verified, &target, &self.workflow);
-        let is_alive = |runner: &str| {
-            profiles.iter().any(|profile| profile.runner == runner && profile.alive_until > util::now_ms())
-        };
-        if let Some(check) = latest.filter(|check| !check.status.has_ended() && is_alive(&check.runner)) {
+        let is_alive = |check: &Check| live.iter().any(|profile| profile.runner == check.runner);
+        if let Some(check) = latest.filter(|check| !check.status.has_ended() && is_alive(check)) {
             refuse!("{} is still {}", check.id, check.status);
         }
         // A runner that is not listed hides its attempts from us, and would take the request for a repeat.
@@ -63,21 +62,23 @@ impl Rerun {
 
     async fn of_pull(&self, session: &mut Session, number: u64) -> Result<Target> {
         let branch = session.open_pull(number).await?.proposal.branch;
-        let Some(head) = session.forge.tip(&branch).cloned() else {
+        let Some(head) = session.records.tip(&branch).cloned() else {
             refuse!("the branch of pull #{number} was deleted")
         };
         let target = Target::pull(number, &branch, &head);
-        if check::latest(session.forge.checks(&head).await?.shown(), &target, &self.workflow).is_none() {
+        if check::latest(session.records.checks(&head).await?.shown(), &target, &self.workflow).is_none() {
             refuse!("pull #{number} has no check of the workflow {} at its head", self.workflow);
         }
         Ok(target)
     }
 
     async fn of_ref(&self, session: &mut Session, name: &str) -> Result<Target> {
-        session.also.extend(session.resolve(name).map(|(full, _)| full));
+        if let Some((full, _)) = session.resolve(name) {
+session.records.also.push(full);
+}
         session.refresh().await?;
         let Some((full, commit)) = session.resolve(name) else { refuse!("there is no branch or tag {name}") };
-        let files = session.forge.workflows(&commit).await?;
+        let files = session.records.workflows(&commit).await?;
         let Some(file) = files.iter().find(|file| file.name == self.workflow) else {
             let known: Vec<_> = files.iter().map(|file| file.name.clone()).collect();
             refuse!("{name} has no workflow {}; it has: {}", self.workflow, text::some_of(&known))

@@ -54,18 +54,18 @@ impl Secret {
                 let mut session = repository.open().await?;
                 let signer = signing.maintainer(&session).await?;
                 let (runners, recipients): (Vec<_>, Vec<_>) = session
-                    .forge
+                    .records
                     .profiles()
                     .await?
                     .into_iter()
-                    .map(|profile| (profile.runner, profile.recipient))
+                    .map(|profile| (profile.runner.to_string(), profile.recipient))
                     .unzip();
                 if runners.is_empty() {
                     refuse!(
                         "no trusted runner has published its key yet\n  list one with `knotless-run trust add runner`, and start it"
                     );
                 }
-                let listed = session.forge.authority().roster().into_iter().flat_map(|roster| roster.runners.keys());
+                let listed = session.records.authority.roster().into_iter().flat_map(|roster| roster.runners.keys());
                 for absent in listed.filter(|name| !runners.contains(name)) {
                     remark!("warning: the runner {absent} has not published its key; set the secret again once it has");
                 }
@@ -75,7 +75,7 @@ impl Secret {
             }
             Self::List(repository) => {
                 let mut session = repository.open().await?;
-                let profiles = session.forge.profiles().await?;
+                let profiles = session.records.profiles().await?;
                 for (name, record) in &session.ledger().await?.secrets {
                     let Some(sealed) = &record.sealed else { continue };
                     let runners = profiles.iter().filter(|profile| sealed.boxes.contains_key(&profile.recipient));

@@ -34,13 +34,13 @@ pub struct Signer {
 impl Signing {
     /// `None` where the repository trusts anyone, unsigned.
     pub async fn maintainer(&self, session: &Session) -> Result<Option<Signer>> {
-        let roster = match (&session.forge.authority().trust, &session.broken_trust) {
+        let roster = match (&session.records.authority.trust, &session.broken_trust) {
             (_, Some(why)) => {
                 refuse!("nobody is a maintainer until the default branch's trust file is put right: {why}")
             }
             (Trust::Anyone, _) => return Ok(None),
             (Trust::Listed(roster), _) => roster,
-            (Trust::Absent, _) => refuse!(
+            (Trust::Absent | Trust::AnyRunner, _) => refuse!(
                 "the default branch has no {}, so nobody may queue, rerun or seal\n  in a clone, run these, then commit and push:\n    \
                  knotless-run trust add maintainer NAME ~/.ssh/id_ed25519.pub\n    \
                  knotless-run trust add runner NAME \"KEY\"    (`knotless-run key` prints it on the runner's host)",

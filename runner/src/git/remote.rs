@@ -58,6 +58,11 @@ impl Remote {
         parts.join("/")
     }
 
+    /// By its address, so also while the folder is missing.
+    pub fn is_local(&self) -> bool {
+        Address::parse(&self.url).local_path().is_some()
+    }
+
     /// Where its refs and objects are, if that is on this machine.
     pub fn git_dir(&self) -> Option<PathBuf> {
         let path = Path::new(Address::parse(&self.url).local_path()?);

@@ -21,7 +21,7 @@ use knotless_agent::protocol::{Command, Event, Setup};
 use knotless_core::cause::{Cause, Verdict};
 use knotless_core::check::{Phase, Span, Status};
 use knotless_core::mask::Masker;
-use knotless_core::text;
+use knotless_core::{text, time};
 use tokio::sync::{Semaphore, oneshot, watch};
 
 pub use self::cleanup::Cleanup;
@@ -269,7 +269,7 @@ impl Run<'_> {
         let variables = [
             ("CI", "true".to_owned()),
             ("KNOTLESS_RUN_SHA", source.commit.to_string()),
-            ("KNOTLESS_RUN_REF", check.target.git_ref.clone()),
+            ("KNOTLESS_RUN_REF", check.target.git_ref.to_string()),
             ("KNOTLESS_RUN_REPO", repository.clone()),
             ("KNOTLESS_RUN_PULL", pulls.unwrap_or_default()),
             ("KNOTLESS_RUN_BASE", merge.map(|merge| merge.base.to_string()).unwrap_or_default()),
@@ -295,7 +295,7 @@ impl Run<'_> {
 
     fn end_phase(&mut self, phase: Phase) -> Duration {
         let took = std::mem::replace(&mut self.phase_start, Instant::now()).elapsed();
-        self.reporter.update(&mut |check| check.timeline.push(Span { phase, duration_ms: util::millis(took) }));
+        self.reporter.update(&mut |check| check.timeline.push(Span { phase, duration_ms: time::millis(took) }));
         took
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use knotless_agent::protocol::{self, Command, Ending, Event, Exit};
+use knotless_core::time;
 use knotless_core::cause::{Cause, Verdict};
 use knotless_core::check::{Phase, Status, StepResult, StepStatus};
 use knotless_core::units::show_duration;
@@ -14,7 +15,6 @@ use secrecy::ExposeSecret;
 
 use super::{Run, STOP_WITHIN, cancelled, out_of_turn};
 use crate::disk::Disk;
-use crate::util;
 
 const DISK_POLL: Duration = Duration::from_millis(500);
 /// While a `finish` step goes on under the floor. Each look lists all that is evictable.
@@ -76,7 +76,7 @@ impl<'a> Run<'a> {
             }
 
             let status = if failure.is_some() { StepStatus::Failure } else { StepStatus::Success };
-            self.record(index, status, |result| result.duration_ms = util::millis(exit.took));
+            self.record(index, status, |result| result.duration_ms = time::millis(exit.took));
             let how = if failure.is_some() { "failed after" } else { "passed in" };
             self.note(&format!("step {} {how} {}", index + 1, show_duration(exit.took)));
             if let Some(cause) = failure {
@@ -142,7 +142,7 @@ impl<'a> Run<'a> {
     }
 
     fn skips(&self, step: &Step) -> bool {
-        !step.runs_on(self.spec.check.target.trusted_ref().map(|git_ref| git_ref.as_str()))
+        !step.runs_on(self.spec.check.target.pushed_ref().map(|git_ref| git_ref.as_str()))
     }
 
     /// Such a step may deploy something, so it is sent only in its turn, and once that is on record.
@@ -196,7 +196,7 @@ impl<'a> Run<'a> {
                 Event::Exited(exit) => {
                     let status =
                         if exit.ending == Ending::Code(0) { StepStatus::Success } else { StepStatus::Cancelled };
-                    self.record(exit.index as usize, status, |result| result.duration_ms = util::millis(exit.took));
+                    self.record(exit.index as usize, status, |result| result.duration_ms = time::millis(exit.took));
                 }
                 _ => {}
             }

@@ -84,7 +84,7 @@ impl Recorder {
     fn new(on_expose: OnExpose) -> Self {
         let commit: Oid = "1".repeat(40).parse().unwrap();
         let id = CheckId { target: Target::push("refs/heads/main", &commit), workflow: "ci".into(), attempt: 1 };
-        let check = Check::queued(id, "ci-1", 0);
+        let check = Check::queued(id, &"ci-1".into(), util::now());
         Self { check, output: String::new(), is_full: false, on_expose, signal: watch::Sender::default() }
     }
 

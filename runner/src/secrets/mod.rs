@@ -7,11 +7,9 @@ mod seal;
 use std::collections::BTreeMap;
 
 use knotless_core::cause::Cause;
-use knotless_core::check::TrustedRef;
-use knotless_core::ledger::SecretRecord;
+use knotless_core::engine::SecretScope;
 use knotless_core::workflow::RefPatterns;
 use secrecy::SecretSlice;
-use serde::{Deserialize, Serialize};
 
 pub use self::file::SecretsFile;
 pub use self::keys::Keys;
@@ -26,38 +24,23 @@ pub type Granted = BTreeMap<String, SecretSlice<u8>>;
 
 pub struct SecretSources<'a> {
     pub repository: &'a Remote,
-    pub default_branch: Option<&'a str>,
     pub file: &'a SecretsFile,
     pub keys: &'a Keys,
-    pub sealed: &'a BTreeMap<String, SecretRecord>,
-    pub seen: &'a BTreeMap<String, LastSealed>,
-}
-
-/// The latest record that was ever accepted for a sealed name.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct LastSealed {
-    pub sequence: u64,
-    /// `None` for a removal.
-    refs: Option<Vec<String>>,
-}
-
-impl From<&SecretRecord> for LastSealed {
-    fn from(record: &SecretRecord) -> Self {
-        Self { sequence: record.sequence, refs: record.sealed.as_ref().map(|sealed| sealed.refs.clone()) }
-    }
+    pub scope: &'a SecretScope,
 }
 
 impl SecretSources<'_> {
-    pub fn grant(&self, git_ref: TrustedRef, names: &[String]) -> Result<Granted, Cause> {
+    pub fn grant(&self) -> Result<Granted, Cause> {
+        let names = self.scope.names();
         let mut granted = Granted::new();
         let Some(first) = names.first() else { return Ok(granted) };
 
         let failed = |name: &String, why: String| Cause::Secret { name: name.clone(), why };
         let mut operators = self.file.of(self.repository).map_err(|error| failed(first, error.to_string()))?;
         for name in names {
-            let value = match operators.remove(name).filter(|secret| self.covers(secret.refs(), git_ref)) {
+            let value = match operators.remove(name).filter(|secret| self.covers(secret.refs())) {
                 Some(secret) => Some(secret.into_value()),
-                None => self.unseal(name, git_ref).map_err(|why| failed(name, why))?,
+                None => self.unseal(name).map_err(|why| failed(name, why))?,
             };
             if let Some(value) = value {
                 granted.insert(name.clone(), value);
@@ -66,25 +49,25 @@ impl SecretSources<'_> {
         Ok(granted)
     }
 
-    fn unseal(&self, name: &str, git_ref: TrustedRef) -> Result<Option<SecretSlice<u8>>, String> {
-        let record = self.sealed.get(name);
+    fn unseal(&self, name: &str) -> Result<Option<SecretSlice<u8>>, String> {
+        let record = self.scope.sealed(name);
         let sealed =
-            record.and_then(|record| record.sealed.as_ref()).filter(|sealed| self.covers(&sealed.refs, git_ref));
+            record.and_then(|record| record.sealed.as_ref()).filter(|sealed| self.covers(&sealed.refs));
 
         // Going on would bring back an older value or a removed one, or run a deploy without its key.
         if let Some(lost) =
-            self.seen.get(name).filter(|seen| Some(seen.sequence) > record.map(|record| record.sequence))
-            && (sealed.is_some() || lost.refs.as_ref().is_some_and(|refs| self.covers(refs, git_ref)))
+            self.scope.last_sealed(name).filter(|seen| Some(seen.sequence) > record.map(|record| record.sequence))
+            && (sealed.is_some() || lost.refs.as_ref().is_some_and(|refs| self.covers(refs)))
         {
             return Err("its latest record is gone, or its signer is no longer a maintainer; set it again".to_owned());
         }
         sealed.map(|sealed| seal::open(name, sealed, &self.keys.identity(self.repository))).transpose()
     }
 
-    fn covers(&self, patterns: &[String], git_ref: TrustedRef) -> bool {
+    fn covers(&self, patterns: &[String]) -> bool {
         match patterns {
-            [] => self.default_branch == Some(git_ref.as_str()),
-            _ => RefPatterns::new(patterns).is_ok_and(|patterns| patterns.matches(git_ref.as_str())),
+            [] => self.scope.is_default_branch(),
+            _ => RefPatterns::new(patterns).is_ok_and(|patterns| patterns.matches(self.scope.git_ref())),
         }
     }
 }

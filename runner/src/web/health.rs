@@ -6,28 +6,49 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use knotless_core::cause::Cause;
+use knotless_core::oid::short_ref;
 use knotless_core::text;
 use knotless_core::units::show_size;
 
 use super::Site;
-use crate::util::lock;
-use crate::watch::Runner;
+use crate::status::{DiskStatus, RunnerStatus};
 
 pub async fn answer(State(site): State<Arc<Site>>) -> Response {
-    let report = |site: &Site| match troubles(&site.runner).as_slice() {
+    let report = |site: &Site| match [troubles(&site.runner), pauses(&site.runner)].concat().as_slice() {
         [] => (StatusCode::OK, "ok\n".to_owned()),
         troubles => (StatusCode::SERVICE_UNAVAILABLE, troubles.join("\n") + "\n"),
     };
     site.render(report).await
 }
 
-pub fn troubles(runner: &Runner) -> Vec<String> {
-    let access = runner.shop.backend.cluster().map(|cluster| &cluster.access);
-    let dead = access.filter(|access| access.is_rejected() || access.life().is_some_and(|(left, _)| left.is_zero()));
-    let token = dead.map(|_| Cause::Token.to_string());
-    let (free, floor) = (runner.shop.disk.free(), runner.shop.disk.floor());
-    let disk = (free < floor)
-        .then(|| format!("the disk has {} free, and --disk-floor keeps {}", show_size(free), show_size(floor)));
-    let repositories = runner.repositories.iter().filter_map(|watched| lock(&watched.outlook).trouble.clone());
-    token.into_iter().chain(disk).chain(repositories).map(|trouble| text::line(&trouble, 1000)).collect()
+pub fn troubles(runner: &RunnerStatus) -> Vec<String> {
+    let mut troubles = Vec::new();
+    if let Some(cluster) = runner.cluster()
+        && (cluster.is_token_rejected || cluster.token_life.is_some_and(|(left, _)| left.is_zero()))
+    {
+        troubles.push(Cause::Token.to_string());
+    }
+
+    let DiskStatus { free, floor } = runner.disk();
+    if free < floor {
+        troubles.push(format!("the disk has {} free, and --disk-floor keeps {}", show_size(free), show_size(floor)));
+    }
+
+    for repository in &runner.repositories {
+        troubles.extend(repository.status().troubles.iter().cloned());
+    }
+    troubles.iter().map(|trouble| text::line(trouble, 1000)).collect()
+}
+
+/// The front page shows these at their queues.
+fn pauses(runner: &RunnerStatus) -> Vec<String> {
+    let mut pauses = Vec::new();
+    for repository in &runner.repositories {
+        for queue in &repository.status().queues {
+            let Some(why) = &queue.pause else { continue };
+            let line = format!("{}: the queue of {} is paused: {why}", repository.name, short_ref(&queue.base));
+            pauses.push(text::line(&line, 1000));
+        }
+    }
+    pauses
 }

@@ -13,6 +13,8 @@ mod prometheus;
 mod survey;
 mod timeline;
 
+use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,7 +35,7 @@ use tracing::{debug, info};
 use self::guard::Guard;
 use self::poke::Pokes;
 use self::survey::Recent;
-use crate::watch::Runner;
+use crate::status::RunnerStatus;
 
 /// Visitors must not use up the file descriptors that runs need.
 const MAX_CONNECTIONS: usize = 128;
@@ -41,27 +43,31 @@ const REQUEST_WITHIN: Duration = Duration::from_secs(10);
 /// Pages that are made at once, which bounds the memory that visitors can take.
 const RENDERS: usize = 2;
 
-/// With `--listen`, takes the address and returns the server, which stops when it is dropped.
-pub async fn bind(runner: &Arc<Runner>) -> Result<Option<impl Future<Output = ()> + use<>>> {
-    let Some(address) = runner.flags.listen else { return Ok(None) };
-    let guard = Guard::new(address, runner.flags.listen_token_file.as_deref())?;
+/// Takes the address and returns the server, which stops when it is dropped. It calls `sweep` for pokes.
+pub async fn bind<S: Fn()>(
+    address: SocketAddr,
+    token_file: Option<PathBuf>,
+    runner: RunnerStatus,
+    sweep: S,
+) -> Result<impl Future<Output = ()> + use<S>> {
+    let guard = Guard::new(address, token_file.as_deref())?;
     let listener =
         TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} (--listen)"))?;
     info!("the status page is at http://{}/", listener.local_addr()?);
+
     let site = Arc::new(Site {
-        runner: runner.clone(),
+        runner,
         recent: Recent::default(),
         pokes: Pokes::new(poke::GAP),
         renders: Arc::new(Semaphore::new(RENDERS)),
     });
-    Ok(Some(async move {
-        let sweep = || site.runner.repositories.iter().for_each(|watched| watched.poke.notify_one());
+    Ok(async move {
         tokio::join!(serve(listener, routes(site.clone(), guard)), site.pokes.relay(sweep));
-    }))
+    })
 }
 
 struct Site {
-    runner: Arc<Runner>,
+    runner: RunnerStatus,
     recent: Recent,
     pokes: Pokes,
     renders: Arc<Semaphore>,

@@ -4,18 +4,18 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use axum::response::Html;
-use jiff::Timestamp;
 use knotless_core::board::Stage;
 use knotless_core::check::{Event, Target};
 use knotless_core::oid::short_ref;
 use knotless_core::text;
+use knotless_core::time::Timestamp;
 use knotless_core::units::show_duration;
 use knotless_host::version::VERSION;
 use maud::{DOCTYPE, Markup, html};
 
-use super::survey::Seen;
+use super::survey::ShownCheck;
 use crate::util;
-use crate::watch::Runner;
+use crate::status::RunnerStatus;
 
 pub struct Page<'a> {
     pub title: &'a str,
@@ -26,7 +26,7 @@ pub struct Page<'a> {
 }
 
 impl Page<'_> {
-    pub fn around(&self, runner: &Runner, content: Markup) -> Html<String> {
+    pub fn around(&self, runner: &RunnerStatus, content: Markup) -> Html<String> {
         let root = self.root;
         let page = html! {
             (DOCTYPE)
@@ -43,7 +43,7 @@ impl Page<'_> {
                 body {
                     header {
                         a.brand href=(root) { img src={ (root) "icon.svg" } alt="" width="18" height="18"; "knotless-run" }
-                        span.quiet { (runner.name) }
+                        span.quiet { (runner.settings.name) }
                         span #stale role="status" hidden { "No answer from the runner" }
                     }
                     main data-live[self.live] { (content) }
@@ -69,9 +69,9 @@ pub fn mark(status: impl Display) -> Markup {
 }
 
 /// `owner/name`, where the repository is still watched.
-pub fn slug(runner: &Runner, repository: &str) -> String {
+pub fn slug(runner: &RunnerStatus, repository: &str) -> String {
     let watched = runner.repositories.iter().find(|watched| watched.name == repository);
-    watched.map_or(repository.to_owned(), |watched| watched.remote.slug())
+    watched.map_or(repository.to_owned(), |watched| watched.slug.clone())
 }
 
 pub fn subject(target: &Target) -> Markup {
@@ -86,10 +86,10 @@ pub fn subject(target: &Target) -> Markup {
     }
 }
 
-pub fn reason(seen: &Seen) -> Markup {
-    match &seen.stage {
+pub fn reason(shown: &ShownCheck) -> Markup {
+    match &shown.stage {
         Some(Stage::Elsewhere(runner)) => html! { "claimed by the runner " (words(runner)) },
-        _ => words(&seen.check.reason),
+        _ => words(&shown.check.reason),
     }
 }
 
@@ -97,13 +97,13 @@ pub fn duration(millis: u64) -> String {
     show_duration(Duration::from_millis(millis))
 }
 
-pub fn ago(millis: u64) -> Markup {
-    let age = match util::now_ms().saturating_sub(millis) / 1000 {
+pub fn ago(time: Timestamp) -> Markup {
+    let age = match util::now().since(time).as_secs() {
         seconds @ ..60 => format!("{seconds}s"),
         seconds @ ..3600 => format!("{}m", seconds / 60),
         seconds @ ..172_800 => format!("{}h", seconds / 3600),
         seconds => format!("{}d", seconds / 86_400),
     };
-    let moment = Timestamp::from_second((millis / 1000) as i64).unwrap_or_default();
+    let moment = jiff::Timestamp::from_second(time.seconds() as i64).unwrap_or_default();
     html! { time datetime=(moment) title=(moment) { (age) " ago" } }
 }

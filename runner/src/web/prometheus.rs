@@ -11,35 +11,33 @@ use knotless_core::oid::short_ref;
 use knotless_host::version::VERSION;
 
 use super::{Site, survey};
-use crate::util::lock;
-use crate::watch::Runner;
-use crate::watch::metrics::Histogram;
+use crate::status::RunnerStatus;
+use crate::status::metrics::Histogram;
 
 pub async fn answer(State(site): State<Arc<Site>>) -> Response {
     site.render(|site| ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], report(&site.runner))).await
 }
 
-fn report(runner: &Runner) -> String {
+fn report(runner: &RunnerStatus) -> String {
     let mut out = Exposition::default();
     out.family("info", "gauge", "This runner's name and version.");
-    out.sample("", &[("runner", &runner.name), ("version", VERSION)], 1);
+    out.sample("", &[("runner", &runner.settings.name), ("version", VERSION)], 1);
     counts(&mut out, runner);
     work(&mut out, runner);
 
-    let disk = &runner.shop.disk;
-    out.single("cache_size_bytes", "gauge", "What all caches take on disk.", disk.caches.total());
-    out.single("disk_free_bytes", "gauge", "Free space on the state folder's disk.", disk.free());
-    let cluster = runner.shop.backend.cluster();
-    let leftovers = cluster.map_or(0, |cluster| cluster.leftovers());
+    out.single("cache_size_bytes", "gauge", "What all caches take on disk.", runner.cache_bytes());
+    out.single("disk_free_bytes", "gauge", "Free space on the state folder's disk.", runner.disk().free);
+    let cluster = runner.cluster();
+    let leftovers = cluster.as_ref().map_or(0, |cluster| cluster.leftovers);
     out.single("leftovers", "gauge", "Runs that may have left something in the cluster.", leftovers);
-    if let Some((left, _)) = cluster.and_then(|cluster| cluster.access.life()) {
+    if let Some((left, _)) = cluster.and_then(|cluster| cluster.token_life) {
         out.single("token_expiry_seconds", "gauge", "Time until the cluster token expires.", left.as_secs());
     }
     out.text
 }
 
-fn counts(out: &mut Exposition, runner: &Runner) {
-    let metrics = lock(&runner.metrics).clone();
+fn counts(out: &mut Exposition, runner: &RunnerStatus) {
+    let metrics = runner.metrics();
     out.family("runs_total", "counter", "Checks that have ended, by outcome and cause.");
     for ((status, kind), count) in &metrics.runs {
         out.sample("", &[("outcome", &status.to_string()), ("cause", &kind.to_string())], count);
@@ -52,23 +50,23 @@ fn counts(out: &mut Exposition, runner: &Runner) {
     out.single("cache_saved_bytes_total", "counter", "Cache archives kept from runs.", metrics.cache_bytes_saved);
 }
 
-fn work(out: &mut Exposition, runner: &Runner) {
-    let board = survey::on_boards(runner, |_, work| work.is_pending());
+fn work(out: &mut Exposition, runner: &RunnerStatus) {
+    let board = survey::on_boards(runner, |_, check| !check.status.has_ended());
     out.family("checks", "gauge", "Checks that have yet to end.");
     for status in [Status::Queued, Status::Running] {
-        let count = board.iter().filter(|seen| seen.check.status == status).count();
+        let count = board.iter().filter(|shown| shown.check.status == status).count();
         out.sample("", &[("status", &status.to_string())], count);
     }
-    let outlooks: Vec<_> =
-        runner.repositories.iter().map(|watched| (&watched.name, lock(&watched.outlook).clone())).collect();
+    let statuses: Vec<_> =
+        runner.repositories.iter().map(|repository| (&repository.name, repository.status())).collect();
     out.family("repository_up", "gauge", "Whether the repository can be read and its records written.");
-    for (name, outlook) in &outlooks {
-        out.sample("", &[("repository", name)], u8::from(outlook.trouble.is_none()));
+    for (name, status) in &statuses {
+        out.sample("", &[("repository", name)], u8::from(status.troubles.is_empty()));
     }
     out.family("queued_pulls", "gauge", "Pulls in each merge queue.");
-    for (name, outlook) in &outlooks {
-        for (base, entries) in &outlook.queues {
-            out.sample("", &[("repository", name), ("base", short_ref(base))], entries.len());
+    for (name, status) in &statuses {
+        for queue in &status.queues {
+            out.sample("", &[("repository", name), ("base", short_ref(&queue.base))], queue.rows.len());
         }
     }
 }

@@ -1,13 +1,14 @@
 //! Where a run's time went.
 
 use knotless_core::check::{Check, Phase, Span, StepStatus};
+use knotless_core::time::{self, Timestamp};
 use maud::{Markup, html};
 
 use super::parts::{duration, words};
 use crate::util;
 
 pub fn render(check: &Check) -> Markup {
-    let bars = bars(check, util::now_ms());
+    let bars = bars(check, util::now());
     let total: u64 = bars.iter().map(|bar| bar.millis).sum();
     let percent = |millis: u64| 100.0 * millis as f64 / total.max(1) as f64;
     let starts = bars.iter().scan(0, |next, bar| Some(std::mem::replace(next, *next + bar.millis)));
@@ -42,7 +43,7 @@ struct Bar {
     step: Option<usize>,
 }
 
-fn bars(check: &Check, now: u64) -> Vec<Bar> {
+fn bars(check: &Check, now: Timestamp) -> Vec<Bar> {
     let phase =
         |span: &Span| Bar { name: span.phase.to_string(), class: "phase".into(), millis: span.duration_ms, step: None };
     let begun =
@@ -59,12 +60,14 @@ fn bars(check: &Check, now: u64) -> Vec<Bar> {
         return bars;
     }
     // What is under way has no duration on record: it has had the time that nothing else accounts for.
-    let millis = now.saturating_sub(check.created).saturating_sub(bars.iter().map(|bar| bar.millis).sum());
+    let millis = time::millis(now.since(check.created)).saturating_sub(bars.iter().map(|bar| bar.millis).sum());
     if check.steps.iter().all(|step| step.status != StepStatus::Running) {
         let name = if bars.is_empty() { "waiting" } else { "now" };
         bars.push(Bar { name: name.into(), class: check.status.to_string(), millis: 0, step: None });
     }
-    bars.last_mut().into_iter().for_each(|current| current.millis = millis);
+    if let Some(current) = bars.last_mut() {
+current.millis = millis;
+}
     bars
 }
 
@@ -76,12 +79,12 @@ mod tests {
 
     fn shown(status: Status, phases: &[Phase], steps: &[(StepStatus, u64)]) -> Vec<String> {
         let target = Target::push("main", &"0".repeat(40).parse().unwrap());
-        let mut check = Check::queued(CheckId { target, workflow: "ci".into(), attempt: 1 }, "ci", 0);
+        let mut check = Check::queued(CheckId { target, workflow: "ci".into(), attempt: 1 }, &"ci".into(), Timestamp::default());
         check.status = status;
         check.timeline = phases.iter().map(|&phase| Span { phase, duration_ms: 10 }).collect();
         let step = |&(status, duration_ms)| StepResult { name: "step".into(), status, duration_ms, log_offset: None };
         check.steps = steps.iter().map(step).collect();
-        bars(&check, 100).iter().map(|bar| format!("{} {}", bar.name, bar.millis)).collect()
+        bars(&check, Timestamp::from_millis(100)).iter().map(|bar| format!("{} {}", bar.name, bar.millis)).collect()
     }
 
     #[test]

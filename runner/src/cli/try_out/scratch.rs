@@ -87,7 +87,7 @@ impl ScratchRunner {
 impl Snapshot {
     pub fn check(&self, workflow: &str) -> Check {
         let target = Target { event: Event::Pull, ..Target::push(&self.git_ref, &self.commit) };
-        Check::queued(CheckId { target, workflow: workflow.to_owned(), attempt: 1 }, "", util::now_ms())
+        Check::queued(CheckId { target, workflow: workflow.to_owned(), attempt: 1 }, &"".into(), util::now())
     }
 }
 

@@ -5,12 +5,10 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use knotless_core::oid::Oid;
-use knotless_core::record::Authority;
-use knotless_core::trust::Trust;
 use knotless_core::workflow::{self, Parsed};
 
-use crate::forge::Forge;
 use crate::git::{self, Call, Git, Listing, Remote};
+use crate::mirror::{Objects, read_workflows};
 use crate::util;
 
 pub struct Snapshot {
@@ -85,11 +83,8 @@ impl Snapshot {
         })
     }
 
-    pub async fn workflows(&self) -> Result<Arc<Vec<Parsed>>> {
-        let remote = Remote::new(&self.git.dir.to_string_lossy())?;
-        Forge::new(self.git.clone(), remote, None, Authority { trust: Trust::Absent, own: None })
-            .workflows(&self.commit)
-            .await
+    pub async fn workflows(&self) -> Result<Vec<Parsed>> {
+        read_workflows(&Objects::new(&self.git), &self.commit).await
     }
 }
 
@@ -100,7 +95,7 @@ async fn commit_all(git: &Git, call: impl Fn(&[&str]) -> Call, head: Option<Oid>
     match &head {
         Some(head) if git.call(["rev-parse", &format!("{head}^{{tree}}")]).oid().await? == tree => Ok(head.clone()),
         _ => {
-            git.commit(&tree, &Vec::from_iter(&head), "The working tree\n", &git::identity(), util::now_ms() / 1000)
+            git.commit(&tree, &Vec::from_iter(&head), "The working tree\n", &git::identity(), util::now().seconds())
                 .await
         }
     }
