@@ -4,6 +4,27 @@ use std::fs;
 
 use crate::{Desk, PASSES, says};
 
+/// The address under which `released/make.sh` made its files.
+const RELEASED: &str = "released://acme/app";
+
+/// With the state folder and the repository that the first release wrote.
+fn as_released() -> Desk {
+    let desk = Desk::new();
+    let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/released");
+    desk.command("cp").args(["-R", &format!("{stored}/state"), "state"]).assert().success();
+
+    desk.command("git").args(["init", "-qb", "main", "--bare", "app.git"]).assert().success();
+    let export = fs::read(format!("{stored}/repository.export")).unwrap();
+    desk.command("git").args(["-C", "app.git", "fast-import"]).write_stdin(export).assert().success();
+    desk.write(".gitconfig", &format!("[url \"{}\"]\ninsteadOf = {RELEASED}\n", desk.path("app.git").display()));
+    desk
+}
+
+fn tip_of_main(desk: &Desk) -> String {
+    let output = desk.command("git").args(["-C", "app.git", "rev-parse", "main"]).output().unwrap();
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+}
+
 fn is_refused(name: &str, content: &str, why: &str) {
     let desk = Desk::with_repository(PASSES);
     desk.write(name, content);
@@ -61,6 +82,53 @@ fn a_state_of_version_1_is_carried_on_from() {
 
     let attempts = desk.run("checks app --all", 1);
     says(&attempts, "the runner was killed during the run\nsuccess");
+}
+
+#[test]
+fn a_released_check_and_its_log_are_read_before_and_after_a_runner_has_published_more() {
+    let desk = as_released();
+    let (read, line) = (format!("checks {RELEASED} --workflow build --log"), format!("built {}", tip_of_main(&desk)));
+    says(&desk.run(&read, 0), &line);
+
+    let log = desk.once(&format!("{RELEASED} --name ci-1"), 0);
+
+    assert!(!log.contains("starting build"), "{log}");
+    says(&desk.run(&read, 0), &line);
+}
+
+#[test]
+fn a_released_runs_artifacts_are_found() {
+    let desk = as_released();
+    let commit = tip_of_main(&desk);
+
+    desk.run(&format!("artifacts {RELEASED} --state-dir state --commit {commit} --workflow build --out out"), 0);
+
+    assert_eq!(fs::read_to_string(desk.path("out/builds")).unwrap(), format!("built {commit}\n"));
+}
+
+#[test]
+fn a_released_pending_check_is_run() {
+    let desk = as_released();
+    let read = format!("checks {RELEASED} --ref topic --workflow second --all --log");
+    desk.run(&read, 1);
+
+    let log = desk.once(&format!("{RELEASED} --name ci-1"), 0);
+
+    assert!(!log.contains("starting first"), "{log}");
+    says(&desk.run(&read, 0), "\nat last\n");
+}
+
+#[test]
+fn a_released_queued_pull_lands_and_its_deploy_is_given_the_sealed_secret() {
+    let desk = as_released();
+    says(&desk.run(&format!("show {RELEASED} 1"), 0), "queued");
+
+    desk.once(&format!("{RELEASED} --name ci-1 --pulls --unsafe-shell-pulls"), 0);
+
+    let shown = desk.run(&format!("show {RELEASED} 1 --json"), 0);
+    says(&shown, "merged");
+    says(&shown, &tip_of_main(&desk));
+    says(&desk.run(&format!("checks {RELEASED} --workflow deploy"), 0), "success");
 }
 
 #[test]
