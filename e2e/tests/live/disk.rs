@@ -9,7 +9,7 @@ use crate::granting::passed;
 const NOISE: &str = "head -c 30000000 /dev/urandom";
 
 /// The mount is the runner's own, so it goes with the runner whatever becomes of the test.
-fn start_on_small_disk(world: &World, flags: &[&str]) -> Process {
+pub fn start_on_small_disk(world: &World, flags: &[&str]) -> Process {
     let state = world.state_dir("ci-1");
     std::fs::create_dir_all(&state).unwrap();
     let (watch, mut command) = (world.watch_command(flags), world.host.command("unshare"));
@@ -19,7 +19,7 @@ fn start_on_small_disk(world: &World, flags: &[&str]) -> Process {
     runner
 }
 
-fn state_of(world: &World, runner: &Process) -> PathBuf {
+pub fn state_of(world: &World, runner: &Process) -> PathBuf {
     format!("/proc/{}/root{}", runner.id(), world.state_dir("ci-1").display()).into()
 }
 

@@ -19,11 +19,11 @@ use e2e::{Check, Outcome, Repo, Text, World, wait_until};
 use serde::Deserialize;
 
 /// A runner's flags. The second does nothing on Kubernetes.
-const PULLS: &[&str] = &["--pulls", "--unsafe-shell-pulls"];
-const REQUESTS: &str = "refs/knotless/requests";
+pub const PULLS: &[&str] = &["--pulls", "--unsafe-shell-pulls"];
+pub const REQUESTS: &str = "refs/knotless/requests";
 
 /// A workflow for pulls and batches of `main`, with `script` as its one step.
-fn on_pull(script: &str) -> String {
+pub fn on_pull(script: &str) -> String {
     e2e::one_step(script).replacen("{push: }", "{pull: {base: main}}", 1)
 }
 
@@ -32,25 +32,25 @@ fn preflight(script: &str) -> String {
 }
 
 /// `script` runs in batches alone.
-fn in_batches(script: &str) -> String {
+pub fn in_batches(script: &str) -> String {
     on_pull(&format!("if test $KNOTLESS_RUN_REF = refs/heads/main; then\n{script}\nfi"))
 }
 
 /// Trusts the developer and the runner `ci-1`, and has `workflow` as `ci`.
-fn ready(world: World, workflow: &str) -> World {
+pub fn ready(world: World, workflow: &str) -> World {
     world.with_trust(&["ci-1"]).with_workflow("ci", workflow)
 }
 
 /// What `show --json` prints.
 #[derive(Debug, Deserialize)]
-struct Pull {
-    state: String,
-    reason: Text,
-    commit: Option<String>,
+pub struct Pull {
+    pub state: String,
+    pub reason: Text,
+    pub commit: Option<String>,
 }
 
 /// What a developer does with pulls, which go by their numbers.
-trait Pulls {
+pub trait Pulls {
     fn open_pull(&self, branch: &str, files: &[(&str, &str)]) -> String;
     fn ask(&self, command: [&str; 2], pull: &str) -> Outcome;
     fn pull(&self, pull: &str) -> Pull;
@@ -117,7 +117,7 @@ fn ended(repo: &Repo, flags: &[&str]) -> Check {
 
 /// The subjects of what `main` has gained since `base`, oldest first.
 #[track_caller]
-fn landed(world: &World, base: &str) -> Vec<String> {
+pub fn landed(world: &World, base: &str) -> Vec<String> {
     let subjects = world.remote_git(&["log", "--reverse", "--format=%s", &format!("{base}..main")]);
     subjects.lines().map(str::to_owned).collect()
 }
@@ -131,7 +131,7 @@ fn assert_jobs_made(world: &World, expected: usize) {
     assert_eq!(made(), expected);
 }
 
-fn write_program(path: &Path, script: &str) {
+pub fn write_program(path: &Path, script: &str) {
     std::fs::create_dir_all(path.parent().unwrap()).unwrap();
     std::fs::write(path, format!("#!/bin/sh\n{script}\n")).unwrap();
     std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o755)).unwrap();
@@ -146,30 +146,35 @@ fn clone_at(world: &World, url: &str) -> Repo {
 }
 
 /// Holds scripts on this machine still, and counts them. Unlike a gate, it stays open once it is opened.
-struct Hold(PathBuf);
+pub struct Hold(PathBuf);
 
 impl Hold {
-    fn new(world: &World) -> Self {
-        let hold = Self(world.root().join("hold"));
+    pub fn new(world: &World) -> Self {
+        Self::named(world, "hold")
+    }
+
+    /// For a test that needs several.
+    pub fn named(world: &World, name: &str) -> Self {
+        let hold = Self(world.root().join(name));
         std::fs::write(&hold.0, "").unwrap();
         std::fs::write(hold.0.with_extension("arrivals"), "").unwrap();
         hold
     }
 
-    fn script(&self) -> String {
+    pub fn script(&self) -> String {
         format!("echo >>{0}.arrivals; while test -e {0}; do sleep 0.1; done", self.0.display())
     }
 
-    fn arrivals(&self) -> u64 {
+    pub fn arrivals(&self) -> u64 {
         self.0.with_extension("arrivals").metadata().unwrap().len()
     }
 
     #[track_caller]
-    fn wait_for(&self, arrivals: u64) {
+    pub fn wait_for(&self, arrivals: u64) {
         wait_until(&format!("{arrivals} script(s) to be held"), || self.arrivals() >= arrivals);
     }
 
-    fn release(&self) {
+    pub fn release(&self) {
         std::fs::remove_file(&self.0).unwrap();
     }
 }

@@ -4,7 +4,7 @@ mod access;
 mod browser;
 mod in_browser;
 mod monitoring;
-mod site;
+pub mod site;
 
 use std::fs;
 

@@ -1,0 +1,95 @@
+//! A mirror that is lost or damaged, at any moment, costs only time.
+
+use std::fs;
+
+use e2e::{PASSES, World};
+
+use super::files_under;
+use crate::pulls::{Hold, PULLS, Pulls, in_batches, landed, ready};
+
+/// By a rename, since a running runner could refill a folder while it is being deleted.
+fn lose_mirrors(world: &World) {
+    fs::rename(world.state_dir("ci-1").join("mirrors"), world.root().join("lost-mirrors")).unwrap();
+}
+
+/// As a power cut leaves files whose names had reached the disk, and whose contents had not.
+fn empty_loose_objects(world: &World) {
+    let mut objects = files_under(&world.state_dir("ci-1").join("mirrors"));
+    objects.retain(|file| file.ancestors().nth(2).unwrap().ends_with("objects"));
+    objects.retain(|file| file.parent().unwrap().file_name().unwrap().len() == 2);
+    assert!(!objects.is_empty(), "the mirror has no loose object");
+
+    for object in objects {
+        fs::write(object, "").unwrap();
+    }
+}
+
+/// Its one attempt passed, and its log can be read.
+#[track_caller]
+fn assert_checked_once(world: &World, commit: &str) {
+    world.result(commit, "ci").passed();
+    world.wait_for_records("its log", || match world.log(commit, "ci") {
+        log if log.step_lines() == ["hello"] => Ok(()),
+        log => Err(log.0),
+    });
+    assert_eq!(world.attempts(commit, "ci").len(), 1);
+}
+
+#[track_caller]
+fn an_idle_runner_goes_on_after(damage: fn(&World)) {
+    let world = World::on_shell().with_workflow("ci", PASSES);
+    let earlier = world.tip("main");
+    let _runner = world.start(&[]);
+    assert_checked_once(&world, &earlier);
+
+    damage(&world);
+    let later = world.push("main", [("a.txt", "new")]);
+
+    assert_checked_once(&world, &later);
+    assert_checked_once(&world, &earlier);
+}
+
+#[test]
+fn a_mirror_that_is_lost_during_a_batch_is_made_again() {
+    let world = World::on_shell();
+    let batch = Hold::new(&world);
+    let world = ready(world, &in_batches(&batch.script()));
+    let (base, pull) = (world.tip("main"), world.queue_new("change"));
+    let _runner = world.start(PULLS);
+    batch.wait_for(1);
+
+    lose_mirrors(&world);
+    batch.release();
+
+    let merged = world.wait_for_merge(&pull);
+    assert_eq!(landed(&world, &base), ["Add change"]);
+    world.result(&merged, "ci").passed();
+    for flags in [["--queue", "main", "--all"], ["--pull", &pull, "--all"]] {
+        let checks = world.checks(&flags);
+        assert!(checks.iter().all(|check| check.status != "error"), "{checks:#?}");
+    }
+}
+
+#[test]
+fn a_mirror_that_is_lost_under_an_idle_runner_is_made_again() {
+    an_idle_runner_goes_on_after(lose_mirrors);
+}
+
+#[test]
+fn a_mirror_whose_objects_are_emptied_under_a_running_runner_is_made_again() {
+    an_idle_runner_goes_on_after(empty_loose_objects);
+}
+
+#[test]
+fn a_mirror_whose_objects_are_emptied_while_the_runner_is_down_is_made_again() {
+    let world = World::on_shell().with_workflow("ci", PASSES);
+    let earlier = world.tip("main");
+    world.once(&[]).exits(0);
+
+    empty_loose_objects(&world);
+    let later = world.push("main", [("a.txt", "new")]);
+    let _runner = world.start(&[]);
+
+    assert_checked_once(&world, &later);
+    assert_checked_once(&world, &earlier);
+}
