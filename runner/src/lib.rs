@@ -34,6 +34,6 @@ mod web;
 
 #[doc(hidden)]
 pub use cli::main;
+pub use driver::{Error, Summary, watch};
 pub use executor::Executor;
 pub use options::Options;
-pub use driver::{Error, Summary, watch};

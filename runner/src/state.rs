@@ -103,7 +103,8 @@ impl Store {
     fn write(&self) -> Result<u64> {
         let Contents { revision, pins, parts } = lock(&self.contents).clone();
 
-        let mut bytes = FORMAT.encode(&Stored::<()> { instance: self.instance.clone(), pins, repositories: BTreeMap::new() });
+        let mut bytes =
+            FORMAT.encode(&Stored::<()> { instance: self.instance.clone(), pins, repositories: BTreeMap::new() });
         // The parts go into the last field, which is empty so far.
         let end = bytes.split_off(bytes.len() - "}}\n".len());
         let fields: Vec<_> = parts.iter().map(|(name, part)| format!("{}:{part}", to_json(name))).collect();

@@ -156,15 +156,15 @@ fn a_runner_that_only_ever_runs_once_still_packs_its_mirror() {
     let world = World::on_shell();
     world.once(&[]).exits(0);
     let mirror = world.state_dir("ci-1").join("mirrors").read_dir().unwrap().next().unwrap().unwrap().path();
-    let packs = || mirror.join("objects/pack").read_dir().unwrap().count();
+    let is_pack = |file: &std::fs::DirEntry| file.path().extension().is_some_and(|extension| extension == "pack");
+    let packs = || mirror.join("objects/pack").read_dir().unwrap().flatten().filter(is_pack).count();
 
-    // Git leaves a fetch of under 100 objects loose.
-    for round in 0..3 {
-        assert_eq!(packs(), 0);
-        (0..90).for_each(|file| world.write(&format!("file-{round}-{file}"), &format!("{round} {file}")));
+    // Each fetch adds a pack, and past 20 they are joined.
+    for round in 1..=20 {
+        assert_eq!(packs(), round);
         world.push("main", []);
         world.once(&[]).exits(0);
     }
 
-    assert!(packs() > 0);
+    assert!(packs() <= 2, "{} packs", packs());
 }

@@ -171,9 +171,8 @@ impl QueueCommand {
                 let ledger = session.ledger().await?;
                 for (base, entries) in ledger.queues() {
                     for (place, entry) in (1..).zip(entries) {
-                        let tested = batches
-                            .iter()
-                            .any(|batch| batch.git_ref == base && batch.members.contains(&entry));
+                        let tested =
+                            batches.iter().any(|batch| batch.git_ref == base && batch.members.contains(&entry));
                         let state = if tested { "testing" } else { "waiting" };
                         let title = &ledger.pulls[&entry.pull].proposal.title;
                         say!(
@@ -193,8 +192,8 @@ impl QueueCommand {
 
 impl Show {
     pub async fn run(self) -> Result<()> {
-let mut session = self.pull.repository.open().await?;
-let number = self.pull.number;
+        let mut session = self.pull.repository.open().await?;
+        let number = self.pull.number;
         let pull = session.pull(number).await?;
         let report = Subject::pull(number).report(&mut session, false).await?;
         let Proposal { base, branch, title, body, author } = &pull.proposal;
@@ -278,7 +277,7 @@ async fn author(session: &mut Session, branch: &str) -> Result<Author> {
             session.records.also.push(branch.into());
             session.refresh().await?;
             let head = tip(session, branch)?;
-session.records.author(&head).await?
+            session.records.author(&head).await?
         }
     };
     let (name, rest) = identity.split_once(" <").unwrap_or_default();

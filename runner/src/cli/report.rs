@@ -107,7 +107,7 @@ impl Subject {
             Ok(Target::pull(number, &pull.proposal.branch, head))
         } else if let Some(branch) = &self.queue {
             let base = full_ref(branch);
-let profiles = session.records.profiles().await?;
+            let profiles = session.records.profiles().await?;
             let tip = session.records.tip(&base);
             let batches =
                 profiles.into_iter().flat_map(|profile| profile.batches).filter(|batch| batch.git_ref == base);

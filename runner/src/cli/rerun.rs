@@ -74,8 +74,8 @@ impl Rerun {
 
     async fn of_ref(&self, session: &mut Session, name: &str) -> Result<Target> {
         if let Some((full, _)) = session.resolve(name) {
-session.records.also.push(full);
-}
+            session.records.also.push(full);
+        }
         session.refresh().await?;
         let Some((full, commit)) = session.resolve(name) else { refuse!("there is no branch or tag {name}") };
         let files = session.records.workflows(&commit).await?;

@@ -14,7 +14,7 @@ use tempfile::NamedTempFile;
 use tokio::task::spawn_blocking;
 
 pub use self::caches::{CacheKey, Caches};
-pub use self::history::{EndedCheck, History};
+pub use self::history::{EndedCheck, History, RunDir};
 use crate::util::{self, host_failure};
 
 pub const FOLDERS: [&str; 4] = ["work", "mirrors", "caches", "runs"];

@@ -24,14 +24,20 @@ async fn find_out(repository: &Arc<Repository>, query: &Query) -> Result<Answer>
         Query::Workflows(commit) => Answer::Workflows(mirror.workflows(commit).await?),
         Query::Changed { from, to } => Answer::Changed(mirror.changed(from, to).await?.map(Arc::new)),
         Query::MergeBase(one, other) => Answer::MergeBase(mirror.merge_base(one, other).await?),
-        Query::Merge { pull, base_ref, base, head } => Answer::Merge(mirror.merge_pull(*pull, base_ref, base, head).await?),
-        Query::Stack { base_ref, base, pulls, time } => Answer::Stack(mirror.stack(base_ref, base, pulls, *time).await?),
+        Query::Merge { pull, base_ref, base, head } => {
+            Answer::Merge(mirror.merge_pull(*pull, base_ref, base, head).await?)
+        }
+        Query::Stack { base_ref, base, pulls, time } => {
+            Answer::Stack(mirror.stack(base_ref, base, pulls, *time).await?)
+        }
         Query::Landing { tip, entry } => Answer::Landing(mirror.landing(tip, entry).await?),
         Query::Landings(tip) => Answer::Landings(Arc::new(mirror.landings(tip).await?)),
         Query::Checks { head, commit } => Answer::Checks(Arc::new(records.checks(head, commit).await?)),
         Query::Profile(head) => Answer::Profile(records.profile(head).await?.map(Arc::new)),
         Query::Requests { head, after } => Answer::Requests(repository.own.requests(head, after.as_ref()).await?),
-        Query::Grants(scope) => Answer::Grants(!repository.grant(scope.clone()).await.is_ok_and(|granted| granted.is_empty())),
+        Query::Grants(scope) => {
+            Answer::Grants(!repository.grant(scope.clone()).await.is_ok_and(|granted| granted.is_empty()))
+        }
     })
 }
 

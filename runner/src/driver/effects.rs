@@ -50,7 +50,12 @@ pub async fn push_logs(repository: Arc<Repository>, update: LogsUpdate) -> Input
     Input::LogsPushed(repository.own.push_logs(update, |id| repository.run_dir(id).log()).await.map_err(one_line))
 }
 
-pub async fn append(repository: Arc<Repository>, parent: Option<Oid>, actions: Vec<Action>, id: Option<String>) -> Input {
+pub async fn append(
+    repository: Arc<Repository>,
+    parent: Option<Oid>,
+    actions: Vec<Action>,
+    id: Option<String>,
+) -> Input {
     Input::Appended(repository.own.append(parent, actions, id.as_deref()).await)
 }
 

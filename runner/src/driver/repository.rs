@@ -133,8 +133,9 @@ impl Repository {
             path.extension().is_none_or(|extension| extension != "lock") && !own.iter().any(|name| path.ends_with(name))
         };
         let poke = self.poke.clone();
-        let folders =
-            dirs.into_iter().flat_map(|dir| [(dir.join("refs"), RecursiveMode::Recursive), (dir, RecursiveMode::NonRecursive)]);
+        let folders = dirs
+            .into_iter()
+            .flat_map(|dir| [(dir.join("refs"), RecursiveMode::Recursive), (dir, RecursiveMode::NonRecursive)]);
         util::watch_folders(folders, move |paths| {
             if paths.iter().any(&is_news) {
                 poke.notify_one();

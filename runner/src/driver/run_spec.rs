@@ -17,7 +17,8 @@ use crate::secrets::Granted;
 
 pub async fn make(repository: &Arc<Repository>, mut order: RunOrder) -> Result<RunSpec, Cause> {
     let mirror = repository.mirror();
-    let checkout = MirrorCheckout { git: mirror.git.clone(), refs: mirror.code_refs(), commit: order.source.commit.clone() };
+    let checkout =
+        MirrorCheckout { git: mirror.git.clone(), refs: mirror.code_refs(), commit: order.source.commit.clone() };
     let secrets = match order.secrets.take() {
         Some(scope) => repository.grant(scope).await?,
         None => Granted::new(),

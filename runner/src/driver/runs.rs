@@ -56,7 +56,8 @@ async fn supervise(
     run: impl Future<Output = (RunEnd, Option<Cleanup>)>,
     is_disk_full: impl Future<Output = bool>,
 ) {
-    let (end, cleanup) = AssertUnwindSafe(run).catch_unwind().await.unwrap_or_else(|panic| (failed(bug(&*panic)), None));
+    let (end, cleanup) =
+        AssertUnwindSafe(run).catch_unwind().await.unwrap_or_else(|panic| (failed(bug(&*panic)), None));
     let _ = inbox.send(Input::Ended(id.clone(), end));
 
     if let Some(cleanup) = cleanup
@@ -96,7 +97,8 @@ impl Run<'_> {
             Err(error) => return (failed(host_failure("cannot start its log", &error)), None),
         };
 
-        let check = Check { reason: "starting".to_owned(), ..Check::queued(spec.check.clone(), &runner.name, util::now()) };
+        let check =
+            Check { reason: "starting".to_owned(), ..Check::queued(spec.check.clone(), &runner.name, util::now()) };
         let feed = ProgressFeed::new(check, dir.log(), inbox.clone());
         let mut reporter = EngineReporter { feed: &feed, log, answers, metrics: &runner.metrics };
         let (outcome, cleanup) = tokio::select! {
@@ -113,10 +115,12 @@ impl Run<'_> {
         let end = match outcome {
             Outcome::Ended(verdict) => RunEnd::Verdict { verdict, credentials },
             Outcome::Dropped => RunEnd::Dropped,
-            Outcome::NoCheckout(cause) => match mirror.is_to_blame(generation, &spec.source.commit, &cause.to_string()).await {
-                true => RunEnd::MirrorLost,
-                false => RunEnd::Verdict { verdict: cause.into(), credentials },
-            },
+            Outcome::NoCheckout(cause) => {
+                match mirror.is_to_blame(generation, &spec.source.commit, &cause.to_string()).await {
+                    true => RunEnd::MirrorLost,
+                    false => RunEnd::Verdict { verdict: cause.into(), credentials },
+                }
+            }
         };
         (end, cleanup)
     }
@@ -148,7 +152,9 @@ mod tests {
 
         supervise(id, &to_inbox, async { panic!("there is no step {step}") }, async { false }).await;
 
-        let Ok(Input::Ended(_, RunEnd::Verdict { verdict, .. })) = inbox.try_recv() else { panic!("it has no verdict") };
+        let Ok(Input::Ended(_, RunEnd::Verdict { verdict, .. })) = inbox.try_recv() else {
+            panic!("it has no verdict")
+        };
         assert_eq!(verdict.kind, Kind::Host);
         assert_eq!(verdict.reason, "a bug in knotless-run ended the run: it panicked: there is no step 7");
         assert!(matches!(inbox.try_recv(), Ok(Input::Cleared { .. })));

@@ -20,7 +20,11 @@ pub struct Signals {
 
 impl Signals {
     pub fn listen() -> io::Result<Self> {
-        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())?, upgrade: signal(SignalKind::user_defined1())? })
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            upgrade: signal(SignalKind::user_defined1())?,
+        })
     }
 
     pub async fn obey(mut self, runner: Arc<Runner>) {

@@ -147,10 +147,14 @@ impl RepoTask {
             Effect::Ask(query) => self.spawn(answers::answer(repository, query)),
             Effect::Save(state) => self.spawn(effects::save(repository, state)),
             Effect::ReadClaims => self.spawn(effects::read_claims(repository)),
-            Effect::PushClaims { old, claims, repository: id } => self.spawn(effects::push_claims(repository, old, claims, id)),
+            Effect::PushClaims { old, claims, repository: id } => {
+                self.spawn(effects::push_claims(repository, old, claims, id))
+            }
             Effect::PushChecks(update) => self.spawn(effects::push_checks(repository, update)),
             Effect::PushLogs(update) => self.spawn(effects::push_logs(repository, update)),
-            Effect::Append { parent, actions, repository: id } => self.spawn(effects::append(repository, parent, actions, id)),
+            Effect::Append { parent, actions, repository: id } => {
+                self.spawn(effects::append(repository, parent, actions, id))
+            }
             Effect::Land(batch, permit) => self.spawn(effects::land(repository, batch, permit)),
             Effect::Close(check) => self.spawn(effects::close(repository, check)),
             Effect::Start(order) => {

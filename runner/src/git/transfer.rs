@@ -87,7 +87,14 @@ impl Git {
     }
 
     /// Moves a ref, if it is still at `expected`.
-    pub async fn swap(&self, remote: &Remote, name: &str, expected: Option<&Oid>, new: &Oid, patience: Duration) -> Pushed {
+    pub async fn swap(
+        &self,
+        remote: &Remote,
+        name: &str,
+        expected: Option<&Oid>,
+        new: &Oid,
+        patience: Duration,
+    ) -> Pushed {
         let lease = format!("--force-with-lease={name}:{}", expected.map_or("", Oid::as_str));
         self.push(remote, &lease, name, new, patience).await
     }
@@ -134,8 +141,14 @@ fn judge_push(table: &str, said: &str) -> Option<Pushed> {
             ["error: 403", "denied to", "access denied", "not allowed", "read-only", "read only", "not authorized"];
         return any(said, &forbidden).then(|| Pushed::Refused(said.to_owned()));
     };
-    let races =
-        ["but expected", "reference already exists", "incorrect old value", ".lock': file exists", "stale info", "cannot lock references"];
+    let races = [
+        "but expected",
+        "reference already exists",
+        "incorrect old value",
+        ".lock': file exists",
+        "stale info",
+        "cannot lock references",
+    ];
     if summary.starts_with("[remote failure]") {
         None
     } else if summary.starts_with("[rejected]") || any(said, &races) || any(summary, &races) {

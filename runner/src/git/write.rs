@@ -34,7 +34,11 @@ pub enum Change {
     Remove(String),
     Write(String, Vec<u8>),
     /// Part of a file, which is never held in memory.
-    Copy { path: String, file: PathBuf, range: Range<u64> },
+    Copy {
+        path: String,
+        file: PathBuf,
+        range: Range<u64>,
+    },
 }
 
 /// The committer of what the runner merges. It is the same everywhere, so that all runners build the same commit.

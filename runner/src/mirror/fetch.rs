@@ -1,6 +1,7 @@
 //! Bringing the mirror up to date, with no more git processes than the changes need and within the disk's floor.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
@@ -100,12 +101,20 @@ impl Mirror {
     }
 
     /// Fetches the wanted refs that are no branches or tags, and corrects `listing` for any that has moved since.
-    pub async fn fetch_records(&self, remote: &Remote, listing: &mut Listing, wanted: impl Fn(&str) -> bool) -> Result<()> {
+    pub async fn fetch_records(
+        &self,
+        remote: &Remote,
+        listing: &mut Listing,
+        wanted: impl Fn(&str) -> bool,
+    ) -> Result<()> {
         let names = self.stale_refs(listing, wanted)?;
-        let mut too_large: Unfetched = names.iter().filter(|name| self.is_known_not_to_fit(name, listing)).cloned().collect();
+        let mut too_large: Unfetched =
+            names.iter().filter(|name| self.is_known_not_to_fit(name, listing)).cloned().collect();
         if too_large.is_empty() {
             match self.fetch_with_eviction(remote, &names, false).await {
-                Err(error) if error.is::<NoRoom>() => too_large = self.fetch_one_by_one(remote, listing, &names, None).await?,
+                Err(error) if error.is::<NoRoom>() => {
+                    too_large = self.fetch_one_by_one(remote, listing, &names, None).await?
+                }
                 fetched => fetched?,
             }
         }
@@ -138,7 +147,8 @@ impl Mirror {
             return Ok(BTreeSet::new());
         }
         self.with_opened(|opened| {
-            let stale = listing.refs.iter().filter(|(name, oid)| wanted(name) && opened.refs.refs.get(*name) != Some(oid));
+            let stale =
+                listing.refs.iter().filter(|(name, oid)| wanted(name) && opened.refs.refs.get(*name) != Some(oid));
             stale.map(|(name, _)| name.clone()).collect()
         })
     }
@@ -200,7 +210,9 @@ impl Mirror {
         let state = lock(&self.state);
         state.oversized.get(name).zip(self.disk()).is_some_and(|(failed, disk)| {
             let has_more_room = room(disk) > failed.room + failed.room / 8 + SMALL_FETCH;
-            listing.refs.get(name) == Some(&failed.oid) && !has_more_room && failed.time.elapsed() < RETRY_OVERSIZED_AFTER
+            listing.refs.get(name) == Some(&failed.oid)
+                && !has_more_room
+                && failed.time.elapsed() < RETRY_OVERSIZED_AFTER
         })
     }
 
@@ -259,7 +271,7 @@ impl Mirror {
     async fn run_fetch(&self, remote: &Remote, mut call: Call, absent: Option<&str>) -> Result<bool> {
         self.with_opened(|_| ())?;
         let generation = self.generation();
-        let limit = self.disk().map(room);
+        let limit = self.disk().map(|disk| room(disk));
         if let Some(limit) = limit {
             call = call.max_file_size(limit);
         }
@@ -272,7 +284,8 @@ impl Mirror {
         }
 
         // Git does not say why its child died, but the file that reached the limit is still there.
-        let reached_limit = partial_files(&self.git.dir).any(|file| file.metadata().ok().map(|file| file.len()) == limit);
+        let reached_limit =
+            partial_files(&self.git.dir).any(|file| file.metadata().ok().map(|file| file.len()) == limit);
         drop(writing);
         lock(&self.state).has_leftovers = true;
         self.remove_leftovers().await;
@@ -284,7 +297,7 @@ impl Mirror {
         Err(error)
     }
 
-    fn disk(&self) -> Option<&std::sync::Arc<Disk>> {
+    fn disk(&self) -> Option<&Arc<Disk>> {
         if let Owner::Runner(disk) = &self.owner { Some(disk) } else { None }
     }
 }

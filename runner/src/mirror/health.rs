@@ -62,7 +62,8 @@ impl Mirror {
         if self.generation() != generation || !self.is_open() {
             return;
         }
-        let walked = self.git.call(["rev-list", "--objects", "--quiet", commit.as_str(), "--not", "--all"]).output().await;
+        let walked =
+            self.git.call(["rev-list", "--objects", "--quiet", commit.as_str(), "--not", "--all"]).output().await;
         if walked.is_ok_and(|walked| has_failed(&walked)) {
             self.give_up(generation, &format!("it lacks the commit {}", commit.short()));
         }
@@ -217,9 +218,8 @@ pub(super) fn is_in_place(dir: &Path, opened: &File) -> bool {
 
 /// Git does not sync loose objects, so a power cut leaves empty ones, which it then takes for present.
 fn empty_object(dir: &Path) -> Option<PathBuf> {
-    let is_hex = |path: &PathBuf| {
-        path.file_name().is_some_and(|name| name.as_encoded_bytes().iter().all(u8::is_ascii_hexdigit))
-    };
+    let is_hex =
+        |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().iter().all(u8::is_ascii_hexdigit));
     let folders = util::entries(&dir.join("objects")).filter(is_hex);
     let mut objects = folders.flat_map(|folder| util::entries(&folder)).filter(is_hex);
     objects.find(|object| object.metadata().is_ok_and(|object| object.len() == 0))

@@ -25,7 +25,9 @@ impl Mirror {
 
         let call = self.git.call(["diff-tree", "-r", "-z", "--name-only", "--no-renames", from.as_str(), to.as_str()]);
         match self.slow_bytes(call.patience(COMPARE_WITHIN)).await {
-            Ok(paths) => Ok(Some(paths.split(|&byte| byte == 0).filter(|path| !path.is_empty()).map(Vec::from).collect())),
+            Ok(paths) => {
+                Ok(Some(paths.split(|&byte| byte == 0).filter(|path| !path.is_empty()).map(Vec::from).collect()))
+            }
             Err(error) if error.is::<Overrun>() => Ok(None),
             Err(error) if error.to_string().contains("exceeded maximum allowed tree depth") => Ok(None),
             Err(error) => Err(error),
@@ -63,7 +65,13 @@ impl Mirror {
         self.objects.get(tip, 0).await?;
 
         let trailer = entry.trailer();
-        let range = ["--fixed-strings", &format!("--grep={trailer}"), "--ignore-missing", tip.as_str(), &format!("^{}", entry.head)];
+        let range = [
+            "--fixed-strings",
+            &format!("--grep={trailer}"),
+            "--ignore-missing",
+            tip.as_str(),
+            &format!("^{}", entry.head),
+        ];
         Ok(self.trailers(&range).await?.remove(&trailer))
     }
 

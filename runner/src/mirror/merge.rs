@@ -35,7 +35,13 @@ impl Mirror {
     }
 
     /// One squash commit for each pull. A pull that conflicts with an earlier one, or adds nothing to it, is left out.
-    pub async fn stack(&self, base_ref: &RefName, base: &Oid, pulls: &[(Entry, Proposal)], time: u64) -> Result<Option<Batch>> {
+    pub async fn stack(
+        &self,
+        base_ref: &RefName,
+        base: &Oid,
+        pulls: &[(Entry, Proposal)],
+        time: u64,
+    ) -> Result<Option<Batch>> {
         let mut batch =
             Batch { git_ref: base_ref.clone(), base: base.clone(), members: Vec::new(), time, commit: base.clone() };
         let mut top_tree = self.parsed_commit(base).await?.tree;

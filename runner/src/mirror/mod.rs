@@ -24,8 +24,8 @@ use anyhow::{Context, Result, bail, ensure};
 use knotless_core::oid::Oid;
 use tokio::sync::{Notify, RwLock, Semaphore};
 
-pub use self::fetch::{NoRoom, Unfetched, is_code};
 use self::fetch::Oversized;
+pub use self::fetch::{NoRoom, Unfetched, is_code};
 use self::health::WalkSchedule;
 pub use self::objects::{Commit, Objects};
 pub use self::workflows::read_workflows;
@@ -142,7 +142,11 @@ impl Mirror {
     /// Says that a look has fetched all that it wants, so that the mirror can be read.
     pub fn mark_fetched(&self) -> Result<()> {
         self.with_opened(|opened| {
-            if opened.code.as_ref().is_none_or(|code| !code.refs.iter().eq(opened.refs.refs.iter().filter(|(name, _)| is_code(name)))) {
+            if opened
+                .code
+                .as_ref()
+                .is_none_or(|code| !code.refs.iter().eq(opened.refs.refs.iter().filter(|(name, _)| is_code(name))))
+            {
                 let mut code = opened.refs.clone();
                 code.retain(is_code);
                 opened.code = Some(Arc::new(code));

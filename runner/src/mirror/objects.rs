@@ -232,7 +232,11 @@ impl RawEntry<'_> {
             0o120_000 => EntryKind::Link,
             _ => EntryKind::Submodule,
         };
-        Some(TreeEntry { name: String::from_utf8_lossy(self.name).into_owned(), oid: hex::encode(self.id).parse().ok()?, kind })
+        Some(TreeEntry {
+            name: String::from_utf8_lossy(self.name).into_owned(),
+            oid: hex::encode(self.id).parse().ok()?,
+            kind,
+        })
     }
 }
 
@@ -270,7 +274,12 @@ async fn first_error(stderr: &mut Lines<BufReader<ChildStderr>>) -> Option<Damag
     }
 }
 
-async fn ask(stdin: &mut ChildStdin, stdout: &mut BufReader<ChildStdout>, oid: &Oid, limit: usize) -> Result<Option<Object>> {
+async fn ask(
+    stdin: &mut ChildStdin,
+    stdout: &mut BufReader<ChildStdout>,
+    oid: &Oid,
+    limit: usize,
+) -> Result<Option<Object>> {
     stdin.write_all(format!("{oid}\n").as_bytes()).await.context("git cat-file has ended")?;
     let mut header = String::new();
     stdout.read_line(&mut header).await?;

@@ -36,7 +36,12 @@ impl Records {
     }
 
     /// Fetches it, and gives the commit or the tree that holds it, with its path there.
-    async fn locate_log<'a>(&self, check: &Check, log: &'a LogRef, listed: Option<&Oid>) -> Result<Option<(Oid, &'a str)>> {
+    async fn locate_log<'a>(
+        &self,
+        check: &Check,
+        log: &'a LogRef,
+        listed: Option<&Oid>,
+    ) -> Result<Option<(Oid, &'a str)>> {
         let remote = self.remotes.records();
         if let Some(tree) = log.tree.as_ref().filter(|_| remote.git_dir().is_none()) {
             let alone = match self.mirror.objects.find(tree, 0).await? {

@@ -34,7 +34,8 @@ pub(super) struct RemoteRefs {
 impl RemoteRefs {
     /// Each runner that has published, with the commit of its checks.
     pub fn checks(&self) -> BTreeMap<RunnerName, Oid> {
-        let runners = self.records.iter().filter_map(|(name, oid)| Some((name.strip_prefix(CHECKS)?.into(), oid.clone())));
+        let runners =
+            self.records.iter().filter_map(|(name, oid)| Some((name.strip_prefix(CHECKS)?.into(), oid.clone())));
         runners.collect()
     }
 }

@@ -34,10 +34,11 @@ impl Records {
     /// The first of the requests that follow `after`, towards `head`.
     pub async fn requests(&self, head: &Oid, after: Option<&Oid>) -> Result<Requests> {
         let unread = lock(&self.unread).take();
-        let mut commits = match unread.filter(|unread| Some(&unread.after) == after && unread.commits.back() == Some(head)) {
-            Some(unread) => unread.commits,
-            None => self.chain(head, after).await?,
-        };
+        let mut commits =
+            match unread.filter(|unread| Some(&unread.after) == after && unread.commits.back() == Some(head)) {
+                Some(unread) => unread.commits,
+                None => self.chain(head, after).await?,
+            };
 
         let mut messages = Vec::new();
         let mut bytes = 0;

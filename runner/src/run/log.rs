@@ -117,7 +117,8 @@ mod tests {
         pieces.for_each(|piece| log.write(piece.as_bytes()).unwrap());
         let log_offset = log.note("last").ok();
         let target = Target::push("main", &"0".repeat(40).parse().unwrap());
-        let mut check = Check::queued(CheckId { target, workflow: "ci".into(), attempt: 1 }, &"ci".into(), crate::util::now());
+        let mut check =
+            Check::queued(CheckId { target, workflow: "ci".into(), attempt: 1 }, &"ci".into(), crate::util::now());
         check.steps.push(StepResult { name: "last".into(), status: StepStatus::Success, duration_ms: 0, log_offset });
         log.close(&mut check).unwrap();
         (std::fs::read_to_string(dir.path().join("log")).unwrap(), check.steps[0].log_offset.unwrap())

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use knotless_agent::protocol::{self, Command, Ending, Event, Exit};
-use knotless_core::time;
 use knotless_core::cause::{Cause, Verdict};
 use knotless_core::check::{Phase, Status, StepResult, StepStatus};
+use knotless_core::time;
 use knotless_core::units::show_duration;
 use knotless_core::workflow::{Action, Step};
 use secrecy::ExposeSecret;

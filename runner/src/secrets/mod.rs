@@ -51,8 +51,7 @@ impl SecretSources<'_> {
 
     fn unseal(&self, name: &str) -> Result<Option<SecretSlice<u8>>, String> {
         let record = self.scope.sealed(name);
-        let sealed =
-            record.and_then(|record| record.sealed.as_ref()).filter(|sealed| self.covers(&sealed.refs));
+        let sealed = record.and_then(|record| record.sealed.as_ref()).filter(|sealed| self.covers(&sealed.refs));
 
         // Going on would bring back an older value or a removed one, or run a deploy without its key.
         if let Some(lost) =

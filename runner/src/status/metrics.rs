@@ -31,8 +31,8 @@ impl Histogram {
 
     pub fn observe(&mut self, seconds: f64) {
         for (count, bound) in self.at_most.iter_mut().zip(Self::BOUNDS) {
-*count += u64::from(seconds <= bound);
-}
+            *count += u64::from(seconds <= bound);
+        }
         self.count += 1;
         self.seconds += seconds;
     }

@@ -95,9 +95,14 @@ fn row(runner: &RunnerStatus, shown: &ShownCheck) -> Markup {
     }
 }
 
-fn queues<'a>(runner: &RunnerStatus, repository: &RepoView, checks: impl Iterator<Item = &'a ShownCheck> + Clone) -> Markup {
+fn queues<'a>(
+    runner: &RunnerStatus,
+    repository: &RepoView,
+    checks: impl Iterator<Item = &'a ShownCheck> + Clone,
+) -> Markup {
     let status = repository.status();
-    let batches = checks.filter(|shown| shown.repository == repository.name && shown.check.id.target.event == Event::Batch);
+    let batches =
+        checks.filter(|shown| shown.repository == repository.name && shown.check.id.target.event == Event::Batch);
     html! {
         @for QueueStatus { base, batch, rows, pause } in &status.queues {
             section {

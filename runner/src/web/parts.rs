@@ -14,8 +14,8 @@ use knotless_host::version::VERSION;
 use maud::{DOCTYPE, Markup, html};
 
 use super::survey::ShownCheck;
-use crate::util;
 use crate::status::RunnerStatus;
+use crate::util;
 
 pub struct Page<'a> {
     pub title: &'a str,

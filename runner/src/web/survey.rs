@@ -9,8 +9,8 @@ use knotless_core::board::Stage;
 use knotless_core::check::{Check, CheckId};
 
 use crate::disk::{EndedCheck, History};
-use crate::util::lock;
 use crate::status::RunnerStatus;
+use crate::util::lock;
 
 const RECENT: usize = 40;
 /// How far a check's page looks for other attempts, in each direction.
@@ -57,7 +57,10 @@ pub fn on_boards(runner: &RunnerStatus, wanted: impl Fn(&str, &Check) -> bool) -
 
 pub fn named(runner: &RunnerStatus, name: &str) -> Option<ShownCheck> {
     let dir = runner.history().named(name)?;
-    on_boards(runner, |_, _| true).into_iter().find(|shown| shown.name() == name).or_else(|| dir.kept().map(ShownCheck::from))
+    on_boards(runner, |_, _| true)
+        .into_iter()
+        .find(|shown| shown.name() == name)
+        .or_else(|| dir.kept().map(ShownCheck::from))
 }
 
 /// The attempts at the same workflow and target, this one among them, latest first.
@@ -97,7 +100,8 @@ impl Recent {
             let checks = runner.history().ended().take(RECENT).map(ShownCheck::from).collect();
             RecentChecks { made: Instant::now(), epoch, checks }
         });
-        let is_new = |kept: &&ShownCheck| !pending.iter().chain(&ended).any(|shown| shown.is(&kept.repository, &kept.check.id));
+        let is_new =
+            |kept: &&ShownCheck| !pending.iter().chain(&ended).any(|shown| shown.is(&kept.repository, &kept.check.id));
         let kept: Vec<_> = listing.checks.iter().filter(is_new).cloned().collect();
 
         ended.extend(kept);

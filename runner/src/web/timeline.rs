@@ -66,8 +66,8 @@ fn bars(check: &Check, now: Timestamp) -> Vec<Bar> {
         bars.push(Bar { name: name.into(), class: check.status.to_string(), millis: 0, step: None });
     }
     if let Some(current) = bars.last_mut() {
-current.millis = millis;
-}
+        current.millis = millis;
+    }
     bars
 }
 
@@ -79,7 +79,8 @@ mod tests {
 
     fn shown(status: Status, phases: &[Phase], steps: &[(StepStatus, u64)]) -> Vec<String> {
         let target = Target::push("main", &"0".repeat(40).parse().unwrap());
-        let mut check = Check::queued(CheckId { target, workflow: "ci".into(), attempt: 1 }, &"ci".into(), Timestamp::default());
+        let mut check =
+            Check::queued(CheckId { target, workflow: "ci".into(), attempt: 1 }, &"ci".into(), Timestamp::default());
         check.status = status;
         check.timeline = phases.iter().map(|&phase| Span { phase, duration_ms: 10 }).collect();
         let step = |&(status, duration_ms)| StepResult { name: "step".into(), status, duration_ms, log_offset: None };

@@ -58,7 +58,8 @@ impl LogReader {
 
     async fn read(&self, session: &mut Session, check: &Check) -> Result<Log> {
         let owes_it = |profile: &Profile| {
-            profile.runner == check.runner && check.log.as_ref().is_some_and(|log| profile.logs_owed.contains(&log.path))
+            profile.runner == check.runner
+                && check.log.as_ref().is_some_and(|log| profile.logs_owed.contains(&log.path))
         };
         let is_owed = session.live_profiles().await?.iter().any(owes_it);
         if let Some(bytes) = session.records.log(check, is_owed).await? {
@@ -90,8 +91,15 @@ impl Follower {
 
     /// Stops at the first check that may still write more, unless this is the last call, and at the first log that is
     /// on its way. Tells whether it got through them all.
-    pub async fn advance(&mut self, session: &mut Session, logs: &LogReader, checks: &[Check], is_last: bool) -> Result<bool> {
-        let has_more = |check: &&Check| (check.log.is_some() || check.log_note.is_some()) && !self.finished.contains(&check.id);
+    pub async fn advance(
+        &mut self,
+        session: &mut Session,
+        logs: &LogReader,
+        checks: &[Check],
+        is_last: bool,
+    ) -> Result<bool> {
+        let has_more =
+            |check: &&Check| (check.log.is_some() || check.log_note.is_some()) && !self.finished.contains(&check.id);
         let mut checks: Vec<_> = checks.iter().filter(has_more).collect();
         checks.sort_by_key(|check| !self.printed.contains_key(&check.id));
 

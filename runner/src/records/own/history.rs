@@ -16,9 +16,16 @@ pub(super) const MAX_HISTORY: u32 = 200;
 
 /// Where the next commit goes.
 pub(super) enum Next {
-    Plain { start: Start, number: u32 },
+    Plain {
+        start: Start,
+        number: u32,
+    },
     /// `prunes` unless the head is itself a bridge, which has yet to reach the remote.
-    Bridge { head: Oid, tree: Oid, prunes: bool },
+    Bridge {
+        head: Oid,
+        tree: Oid,
+        prunes: bool,
+    },
 }
 
 impl Next {
@@ -60,14 +67,17 @@ impl OwnRecords {
         let git = &mirror.git;
         let written = async {
             match next {
-                Next::Plain { start, number } => git.import(Draft { name, start, message: &message(number), changes }).await,
+                Next::Plain { start, number } => {
+                    git.import(Draft { name, start, message: &message(number), changes }).await
+                }
                 Next::Bridge { head, tree, .. } => {
                     let start = Start::Tree(tree);
                     let root = git.import(Draft { name, start, message: &message(1), changes }).await?;
                     let tree = mirror.objects.tree_of(&root).await?.context("a commit has no tree")?;
 
                     let time = util::now().seconds();
-                    let bridge = git.commit(&tree, &[&head, &root], &message(MAX_HISTORY), &git::identity(), time).await?;
+                    let bridge =
+                        git.commit(&tree, &[&head, &root], &message(MAX_HISTORY), &git::identity(), time).await?;
                     git.set_ref(name, &bridge).await.map(|()| bridge)
                 }
             }

@@ -113,7 +113,13 @@ impl OwnRecords {
     }
 
     /// Makes the folder exactly these chunks, whatever an earlier life of this runner, or anyone else, left in it.
-    async fn chunks_to_write(&self, base: Option<&Oid>, folder: &str, hash: &LogHash, file: &Path) -> Result<Vec<Change>> {
+    async fn chunks_to_write(
+        &self,
+        base: Option<&Oid>,
+        folder: &str,
+        hash: &LogHash,
+        file: &Path,
+    ) -> Result<Vec<Change>> {
         let mut present = match base {
             Some(base) => self.records.mirror.objects.folder(base, folder).await?,
             None => Vec::new(),
