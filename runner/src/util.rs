@@ -76,11 +76,9 @@ pub fn host_failure(doing: &str, error: &dyn std::fmt::Display) -> Cause {
 
 /// Says a thing once, and not again until it has been put right or has changed.
 #[derive(Default)]
-pub struct WarnOnce(Option<Warning>);
-
-struct Warning {
-    key: String,
-    message: String,
+pub struct WarnOnce {
+    /// Of the last warning.
+    key: Option<String>,
 }
 
 impl WarnOnce {
@@ -90,23 +88,14 @@ impl WarnOnce {
 
     /// For a message whose details change while the trouble, `key`, stays the same.
     pub fn raise_as(&mut self, key: String, message: &str) {
-        if self.0.as_ref().is_none_or(|last| last.key != key) {
+        if self.key.as_ref() != Some(&key) {
             tracing::warn!("{message}");
-            self.0 = Some(Warning { key, message: message.to_owned() });
+            self.key = Some(key);
         }
     }
 
-    /// Tells whether there was one.
-    pub fn clear(&mut self) -> bool {
-        self.0.take().is_some()
-    }
-
-    pub fn message(&self) -> Option<&str> {
-        self.0.as_ref().map(|warning| warning.message.as_str())
-    }
-
-    pub fn is_raised(&self) -> bool {
-        self.0.is_some()
+    pub fn clear(&mut self) {
+        self.key = None;
     }
 }
 
