@@ -11,10 +11,6 @@ use super::{LOGS, Records};
 
 pub(super) const FETCH_LOGS_WITHIN: Duration = Duration::from_secs(3600);
 
-#[derive(Debug, thiserror::Error)]
-#[error("the log of {0} was altered: it does not match its check")]
-pub struct AlteredLog(String);
-
 impl Records {
     /// As much as `log` vouches for. `None` if it is not there yet, or any more. `listed` is its runner's logs ref.
     pub(super) async fn log(&self, check: &Check, log: &LogRef, listed: Option<&Oid>) -> Result<Option<Vec<u8>>> {
@@ -31,7 +27,7 @@ impl Records {
         }
 
         bytes.truncate(wanted);
-        ensure!(hex::encode(Sha256::digest(&bytes)) == log.sha256, AlteredLog(check.id.to_string()));
+        ensure!(hex::encode(Sha256::digest(&bytes)) == log.sha256, "the log of {} was altered: it does not match its check", check.id);
         Ok(Some(bytes))
     }
 

@@ -15,7 +15,6 @@ use knotless_core::time::Timestamp;
 use knotless_core::trust::Trust;
 use knotless_core::workflow::Parsed;
 
-use super::logs::AlteredLog;
 use super::look::{RemoteRefs, Wanted};
 use super::{LOGS, REQUESTS, Records, Remotes};
 use crate::mirror::Mirror;
@@ -163,18 +162,13 @@ impl Reader {
     }
 
     /// As much as the check's record vouches for. `None` while it is on its way, and once its runner has pruned it.
-    ///
-    /// While it `is_owed`, its path may still hold the log of a start that came to nothing.
-    pub async fn log(&mut self, check: &Check, is_owed: bool) -> Result<Option<Vec<u8>>> {
+    pub async fn log(&mut self, check: &Check) -> Result<Option<Vec<u8>>> {
         let Some(log) = &check.log else { return Ok(Some(Vec::new())) };
-        let read = self.read(async |this| {
+        self.read(async |this| {
             let _turn = this.records.mirror.take_turn()?;
             this.records.log(check, log, this.refs.records.get(&format!("{LOGS}{}", check.runner))).await
-        });
-        match read.await {
-            Err(error) if is_owed && error.is::<AlteredLog>() => Ok(None),
-            read => read,
-        }
+        })
+        .await
     }
 
     /// Folds in the requests that the ledger lacks.

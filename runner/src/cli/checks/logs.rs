@@ -57,23 +57,22 @@ impl LogReader {
     }
 
     async fn read(&self, session: &mut Session, check: &Check) -> Result<Log> {
+        if let Some(bytes) = session.records.log(check).await? {
+            return Ok(Log::Read(bytes));
+        }
+
         let owes_it = |profile: &Profile| {
             profile.runner == check.runner
                 && check.log.as_ref().is_some_and(|log| profile.logs_owed.contains(&log.path))
         };
-        let is_owed = session.live_profiles().await?.iter().any(owes_it);
-        if let Some(bytes) = session.records.log(check, is_owed).await? {
-            return Ok(Log::Read(bytes));
-        }
-
-        if is_owed {
+        if session.live_profiles().await?.iter().any(owes_it) {
             let is_late = self.waiting.is_some_and(|since| since.elapsed() >= WAIT_FOR_LOGS);
             return Ok(if is_late { Log::Absent("this log has yet to be published") } else { Log::OnItsWay });
         }
 
         // The two refs may have been listed between the one's push and the other's.
         session.refresh().await?;
-        Ok(session.records.log(check, false).await?.map_or(Log::Absent("this log is no longer kept"), Log::Read))
+        Ok(session.records.log(check).await?.map_or(Log::Absent("this log is no longer kept"), Log::Read))
     }
 }
 
