@@ -32,6 +32,8 @@ pub struct Logs {
     /// When the last push ended.
     ended: (Mark, Option<Moment>),
     limit: u64,
+    /// Since a log last arrived or was given up. Logs take turns, so each one's own count grows slowly.
+    refusals_in_a_row: u32,
     logs: HashMap<CheckId, Log>,
     under_way: Option<Vec<(CheckId, u64)>>,
     /// The remote has lost `head`.
@@ -63,6 +65,7 @@ impl Logs {
             head: None,
             ended: (Mark::default(), None),
             limit: LARGEST_PUSH,
+            refusals_in_a_row: 0,
             logs: HashMap::new(),
             under_way: None,
             is_damaged: false,
@@ -188,6 +191,7 @@ impl Logs {
             Ok((Written { commit, pushed: Pushed::Done }, logs)) => {
                 self.head = Some(commit);
                 self.is_damaged = false;
+                self.refusals_in_a_row = 0;
                 self.lane.succeeded();
                 return self.arrived(board, parts.into_iter().map(|(id, _)| id).zip(logs));
             }
@@ -239,17 +243,20 @@ impl Logs {
         let Some(work) = board.find_mut(id) else { return };
         let log = self.logs.entry(id.clone()).or_default();
         log.refusals += 1;
-        if log.refusals >= TRIES && work.has_ended() && results.is_published(work) {
+        self.refusals_in_a_row += 1;
+        if log.refusals.max(self.refusals_in_a_row) >= TRIES && work.has_ended() && results.is_published(work) {
             let note = format!("the remote refused this log, so only its runner has all of it: {why}");
             cx.warn(&format!("{id}: {note}"));
             log.given_up = std::mem::replace(&mut work.check.log, log.sent.clone());
             work.check.log_note = Some(text::line(&note, 600));
             // The next log starts with short pauses again.
+            self.refusals_in_a_row = 0;
             self.lane.succeeded();
         }
     }
 
     fn take_back_notes(&mut self, board: &mut Board, results: &Results) {
+        self.refusals_in_a_row = 0;
         for work in board.iter_mut().filter(|work| !results.is_published(work)) {
             let Some(log) = self.logs.get_mut(work.id()) else { continue };
             log.refusals = 0;
