@@ -57,7 +57,7 @@ impl Checks {
 
             let has_logs = match (self.log, self.json) {
                 (false, _) => true,
-                (true, false) => follower.advance(&mut session, &mut logs, &report.checks, is_last).await?,
+                (true, false) => follower.advance(&mut session, &logs, &report.checks, is_last).await?,
                 (true, true) => is_last && logs.collect(&mut session, &report.checks).await?,
             };
             if is_last && has_logs {

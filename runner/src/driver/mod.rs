@@ -67,7 +67,11 @@ async fn serve(flags: WatchFlags) -> anyhow::Result<Summary> {
     if let Some(address) = runner.flags.listen {
         let status = runner.status(repositories.iter().map(|repository| repository.view()).collect());
         let poked = repositories.clone();
-        let sweep = move || poked.iter().for_each(|repository| repository.poke.notify_one());
+        let sweep = move || {
+            for repository in &poked {
+                repository.poke.notify_one();
+            }
+        };
         services.spawn(web::bind(address, runner.flags.listen_token_file.clone(), status, sweep).await?);
     }
     services.spawn(signals.obey(runner.clone()));

@@ -27,7 +27,11 @@ impl Records {
         }
 
         bytes.truncate(wanted);
-        ensure!(hex::encode(Sha256::digest(&bytes)) == log.sha256, "the log of {} was altered: it does not match its check", check.id);
+        ensure!(
+            hex::encode(Sha256::digest(&bytes)) == log.sha256,
+            "the log of {} was altered: it does not match its check",
+            check.id
+        );
         Ok(Some(bytes))
     }
 

@@ -97,3 +97,20 @@ fn a_branch_larger_than_the_free_space_is_named_and_keeps_neither_the_disk_nor_o
         disk.f_bavail * disk.f_frsize >= 4 << 20
     });
 }
+
+#[test]
+fn what_can_be_made_again_makes_way_for_a_fetch() {
+    let world = World::on_shell();
+    let mut runner = start_on_small_disk(&world, &["--disk-floor", "4MiB"]);
+    let mirrors = state_of(&world, &runner).join("mirrors");
+    let watched = mirrors.read_dir().unwrap().next().unwrap().unwrap().path();
+    fs::create_dir(mirrors.join("old.git")).unwrap();
+    fs::write(mirrors.join("old.git/pack"), vec![1; 9 << 20]).unwrap();
+
+    let commit = push_noise(&world, "large", 5 << 20);
+
+    runner.wait_for_log(&["disk pressure", "evicted the mirror"]);
+    wait_until("the branch to be fetched", || {
+        fs::read_to_string(watched.join("refs/heads/large")).is_ok_and(|tip| tip.trim() == commit)
+    });
+}

@@ -49,6 +49,7 @@ fn a_log_that_the_remote_refuses_is_given_up_with_a_note_and_holds_up_no_result(
     world.result(&first, "ci").passed();
     world.result(&world.push("main", []), "ci").passed();
     wait_for_log(&world, &first, "ci", "the remote refused this log");
+    world.checks_command(&["--commit", &first, "--log", "--json"]).stdout.says(&[r#""logNote": "the remote refused"#]);
 }
 
 #[test]

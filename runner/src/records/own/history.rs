@@ -41,7 +41,7 @@ pub(super) struct StoredFile {
 }
 
 impl OwnRecords {
-    /// `base` is `None` in the result unless it is a commit: anyone can push anything to our refs.
+    /// Also gives `base` back, if it is a commit: anyone can push anything to our refs.
     pub(super) async fn next_after(&self, remote_ref: &str, base: Option<&Oid>) -> Result<(Option<Oid>, Next)> {
         let objects = &self.records.mirror.objects;
         let commit = match base {
