@@ -14,20 +14,26 @@
 //! ```
 
 mod ansi;
+mod awake;
 mod cli;
 mod disk;
+mod driver;
 mod executor;
-mod forge;
+mod flag_values;
+mod format;
 mod git;
+mod mirror;
 mod options;
+mod records;
 mod run;
 mod secrets;
 mod state;
+mod status;
 mod util;
-mod watch;
 mod web;
 
 #[doc(hidden)]
 pub use cli::main;
-pub use options::{Executor, Options};
-pub use watch::{Error, Summary, watch};
+pub use driver::{Error, Summary, watch};
+pub use executor::Executor;
+pub use options::Options;

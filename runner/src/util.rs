@@ -3,17 +3,15 @@
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{SystemTime, UNIX_EPOCH};
 use std::{env, fs, io};
 
+use knotless_core::cause::Cause;
+use knotless_core::time::{Timestamp, millis};
 use sha2::{Digest, Sha256};
 
-pub fn now_ms() -> u64 {
-    millis(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
-}
-
-pub fn millis(duration: Duration) -> u64 {
-    duration.as_millis().try_into().unwrap_or(u64::MAX)
+pub fn now() -> Timestamp {
+    Timestamp::from_millis(millis(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()))
 }
 
 pub fn random<const BYTES: usize>() -> [u8; BYTES] {
@@ -56,7 +54,9 @@ pub fn remove_tree(path: &Path) {
     fn unlock(path: &Path) {
         if fs::symlink_metadata(path).is_ok_and(|metadata| metadata.is_dir()) {
             let _ = fs::set_permissions(path, fs::Permissions::from_mode(0o700));
-            entries(path).for_each(|child| unlock(&child));
+            for child in entries(path) {
+                unlock(&child);
+            }
         }
     }
     if fs::remove_dir_all(path).is_err_and(|error| error.kind() != io::ErrorKind::NotFound) {
@@ -67,34 +67,35 @@ pub fn remove_tree(path: &Path) {
     }
 }
 
+/// The cause for a failure on the runner's own host.
+pub fn host_failure(doing: &str, error: &dyn std::fmt::Display) -> Cause {
+    let message = format!("{doing}: {error:#}");
+    let full = ["No space left", "Disk quota exceeded", "Out of diskspace"].iter().any(|sign| message.contains(sign));
+    if full { Cause::Disk(message) } else { Cause::Host(message) }
+}
+
 /// Says a thing once, and not again until it has been put right or has changed.
 #[derive(Default)]
-pub struct Complaint(Option<(String, String)>);
+pub struct WarnOnce {
+    /// Of the last warning.
+    key: Option<String>,
+}
 
-impl Complaint {
+impl WarnOnce {
     pub fn raise(&mut self, message: String) {
         self.raise_as(message.clone(), &message);
     }
 
     /// For a message whose details change while the trouble, `key`, stays the same.
     pub fn raise_as(&mut self, key: String, message: &str) {
-        if self.0.as_ref().is_none_or(|(known, _)| *known != key) {
+        if self.key.as_ref() != Some(&key) {
             tracing::warn!("{message}");
-            self.0 = Some((key, message.to_owned()));
+            self.key = Some(key);
         }
     }
 
-    /// Tells whether there was one.
-    pub fn clear(&mut self) -> bool {
-        self.0.take().is_some()
-    }
-
-    pub fn message(&self) -> Option<&str> {
-        self.0.as_ref().map(|(_, message)| message.as_str())
-    }
-
-    pub fn is_raised(&self) -> bool {
-        self.0.is_some()
+    pub fn clear(&mut self) {
+        self.key = None;
     }
 }
 

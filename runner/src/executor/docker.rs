@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::process::Stdio;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::anyhow;
 use knotless_core::cause::Cause;
@@ -12,11 +12,12 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::sync::{Mutex, watch};
 use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::bootstrap::{self, AGENT_DIR, WORK_DIR};
-use super::{Common, Pipe, Request, Waiting};
+use super::{BackendConfig, Pipe, SandboxSpec, Waiting};
+use crate::awake::{Stopwatch, timeout};
 
 const LABEL: &str = "knotless-run/instance";
 const CALL_WITHIN: Duration = Duration::from_secs(60);
@@ -33,39 +34,43 @@ pub(super) async fn open(instance: &str) -> anyhow::Result<()> {
 }
 
 pub struct Container {
-    common: Arc<Common>,
-    request: Request,
+    config: Arc<BackendConfig>,
+    spec: SandboxSpec,
     /// The engine finishes a creation even if we stop waiting for it, so a removal has to wait.
     creation: Mutex<Option<JoinHandle<Result<String, String>>>>,
 }
 
 impl Container {
-    pub(super) fn new(common: Arc<Common>, request: Request) -> Self {
-        Self { common, request, creation: Mutex::default() }
+    pub(super) fn new(config: Arc<BackendConfig>, spec: SandboxSpec) -> Self {
+        Self { config, spec, creation: Mutex::default() }
     }
 
     pub(super) async fn start(&self, waiting: &watch::Sender<Option<Waiting>>) -> Result<Pipe, Cause> {
-        let Request { name, image, .. } = &self.request;
+        let SandboxSpec { name, image, .. } = &self.spec;
         if docker(["image", "inspect", "--format=.", "--", image]).await.is_err() {
-            let (reason, limit) = (format!("pulling the image {image}"), self.common.flags.start_timeout);
+            let reason = format!("pulling the image {image}");
+            let limit = self.config.flags.start_timeout;
             waiting.send_replace(Some(Waiting { phase: Phase::Image, reason: reason.clone(), blocked: false }));
             let pulled = timeout(limit, call(["pull", "--quiet", "--", image], &[])).await;
             let pulled = pulled.map_err(|_| Cause::StartTimeout { limit, waiting: reason })?;
             pulled.map_err(|message| Cause::Image { image: image.clone(), message })?;
         }
+
         let failed = |message: String| bootstrap::missing_tool(image, &message).unwrap_or(Cause::Sandbox(message));
         self.create().await.map_err(failed)?;
         in_time(call(["cp", "-", &format!("{name}:/")], &folders())).await.map_err(failed)?;
         docker(["start", name]).await.map_err(failed)?;
-        info!("container {name} started for {}", self.request.check);
+        info!("container {name} started for {}", self.spec.check);
         self.reattach().await
     }
 
     async fn create(&self) -> Result<String, String> {
-        let (Request { name, image, size, .. }, flags) = (&self.request, &self.common.flags);
+        let SandboxSpec { name, image, size, .. } = &self.spec;
+        let flags = &self.config.flags;
+
         let mut args: Vec<String> =
             ["create", "--no-healthcheck", "--entrypoint=sh", "--workdir=/"].map(Into::into).into();
-        args.extend([format!("--name={name}"), format!("--label={LABEL}={}", self.common.instance)]);
+        args.extend([format!("--name={name}"), format!("--label={LABEL}={}", self.config.instance)]);
         args.push("--label=app.kubernetes.io/managed-by=knotless-run".to_owned());
         args.push(format!("--cpu-shares={}", (size.cpu.millis * 1024 / 1000).clamp(2, 262_144)));
         if let Some(memory) = &size.memory {
@@ -79,6 +84,7 @@ impl Container {
             ]);
         }
         args.extend(["--".into(), image.clone(), "-c".into(), bootstrap::container_script(flags.agent_timeout)]);
+
         let mut creation = self.creation.lock().await;
         let created = creation.insert(tokio::spawn(docker(args))).await;
         *creation = None;
@@ -86,17 +92,19 @@ impl Container {
     }
 
     pub(super) async fn reattach(&self) -> Result<Pipe, Cause> {
-        let (agent, started) = (&self.common.agent, Instant::now());
+        let agent = &self.config.agent;
+        let started = Stopwatch::start();
         loop {
             let mut exec = Command::new("docker");
-            exec.args(["exec", "--interactive", &self.request.name, "sh", "-c", &agent.relay_script()]);
+            exec.args(["exec", "--interactive", &self.spec.name, "sh", "-c", &agent.relay_script()]);
             let pipe =
                 Pipe::through(&mut exec).map_err(|error| Cause::Sandbox(format!("cannot run docker: {error}")))?;
             let why = match agent.connect(pipe).await {
                 Ok(pipe) => return Ok(pipe),
                 Err(why) => why,
             };
-            if let Some(cause) = self.post_mortem().await {
+
+            if let Some(cause) = self.exit_cause().await {
                 return Err(cause);
             }
             if started.elapsed() > ATTACH_WITHIN {
@@ -106,14 +114,15 @@ impl Container {
         }
     }
 
-    async fn post_mortem(&self) -> Option<Cause> {
-        let Request { name, image, size, .. } = &self.request;
+    async fn exit_cause(&self) -> Option<Cause> {
+        let SandboxSpec { name, image, size, .. } = &self.spec;
         let state =
             docker(["inspect", "--format={{.State.Status}} {{.State.OOMKilled}} {{.State.ExitCode}}", name]).await;
         let state = match state {
             Err(why) => return why.to_lowercase().contains("no such").then_some(Cause::Deleted("container")),
             Ok(state) => state,
         };
+
         match state.split_whitespace().collect::<Vec<_>>()[..] {
             ["removing", ..] => Some(Cause::Deleted("container")),
             ["exited" | "dead", "true", _] => {
@@ -134,7 +143,7 @@ impl Container {
         if let Some(creation) = self.creation.lock().await.take() {
             let _ = creation.await;
         }
-        remove(&self.request.name).await;
+        remove(&self.spec.name).await;
     }
 }
 
@@ -173,10 +182,12 @@ async fn call(args: impl IntoIterator<Item = impl AsRef<OsStr>>, input: &[u8]) -
     command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let spawned = command.kill_on_drop(true).process_group(0).spawn();
     let mut child = spawned.map_err(|error| format!("cannot run docker: {error}"))?;
+
     if let Some(mut stdin) = child.stdin.take() {
         // A docker that stops reading says why in its status.
         let _ = stdin.write_all(input).await;
     }
+
     let output = child.wait_with_output().await.map_err(|error| error.to_string())?;
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
     if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }

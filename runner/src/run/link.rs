@@ -1,4 +1,4 @@
-//! The runner's end of the conversation with an agent: a [`Link`] to talk through, and the [`Line`] that carries it.
+//! The runner's end of the conversation with an agent: a [`Link`] to talk through, and the [`Transport`] that carries it.
 
 use std::convert::Infallible;
 use std::io;
@@ -10,8 +10,9 @@ use knotless_agent::wire::{self, HEADER, HEARTBEAT, Header, Outbox, Tally};
 use knotless_core::cause::Cause;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, mpsc};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
+use crate::awake;
 use crate::executor::{Pipe, Sandbox};
 use crate::util::lock;
 
@@ -20,9 +21,10 @@ const SILENCE: Duration = Duration::from_secs(10);
 /// A step that kills each new relay must not set the runner spinning against the API.
 const ATTACH_EVERY: Duration = Duration::from_millis(500);
 
-pub fn new() -> (Link, Line) {
-    let (shared, (deliver, events)) = (Arc::new(Shared::default()), mpsc::channel(4));
-    (Link { shared: shared.clone(), events }, Line { shared, deliver, pipe: None })
+pub fn new() -> (Link, Transport) {
+    let shared = Arc::new(Shared::default());
+    let (deliver, events) = mpsc::channel(4);
+    (Link { shared: shared.clone(), events }, Transport { shared, deliver, pipe: None })
 }
 
 #[derive(Default)]
@@ -51,7 +53,7 @@ impl Link {
         }
     }
 
-    /// The end of a stream is no event: only the line can tell whether there will be another.
+    /// The end of a stream is no event: only the transport can tell whether there will be another.
     pub async fn receive(&mut self) -> Event {
         match self.events.recv().await {
             Some(event) => event,
@@ -61,15 +63,16 @@ impl Link {
 }
 
 /// It holds the stream's future itself, so that its own futures can be dropped in the middle of a frame.
-pub struct Line {
+pub struct Transport {
     shared: Arc<Shared>,
     deliver: mpsc::Sender<Event>,
     pipe: Option<futures::future::BoxFuture<'static, io::Error>>,
 }
 
-impl Line {
+impl Transport {
     pub fn attach(&mut self, mut pipe: Pipe) {
-        let (shared, deliver) = (self.shared.clone(), self.deliver.clone());
+        let shared = self.shared.clone();
+        let deliver = self.deliver.clone();
         lock(&shared.outbox).rewind();
         self.pipe = Some(Box::pin(async move {
             let pipe = &mut pipe;
@@ -80,6 +83,10 @@ impl Line {
             };
             error
         }));
+    }
+
+    pub fn detach(&mut self) {
+        self.pipe = None;
     }
 
     /// Carries frames until the present stream ends.
@@ -162,7 +169,7 @@ impl Shared {
 /// Any byte is a sign of life, so a slow stream is not taken for a stalled one.
 async fn fill(input: &mut (impl AsyncRead + Unpin), mut buffer: &mut [u8]) -> io::Result<()> {
     while !buffer.is_empty() {
-        match timeout(SILENCE, input.read(buffer)).await?? {
+        match awake::timeout(SILENCE, input.read(buffer)).await?? {
             0 => return Err(io::ErrorKind::UnexpectedEof.into()),
             length => buffer = &mut buffer[length..],
         }

@@ -1,7 +1,7 @@
 //! A check's log on disk. The file only ever grows, and within its limit it keeps the output's start and its end.
 
 use std::fs::{File, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -24,17 +24,24 @@ pub struct Log {
 
 impl Log {
     pub fn create(path: &Path, limit: u64) -> io::Result<Self> {
-        let (file, tail) = (File::create(path)?, tempfile::tempfile_in(path.parent().unwrap_or(path))?);
+        let file = File::create(path)?;
+        let tail = tempfile::tempfile_in(path.parent().unwrap_or(path))?;
         Ok(Self { file, tail, head_size: limit / 2, tail_size: limit / 2 - RESERVE, length: 0, at_line_start: true })
     }
 
+    /// After a failure it may be written to again.
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         let Some(&last) = bytes.last() else { return Ok(()) };
-        self.at_line_start = last == b'\n';
         let (head, mut rest) =
             bytes.split_at(self.head_size.saturating_sub(self.length).min(bytes.len() as u64) as usize);
-        self.file.write_all(head)?;
+        if let Err(error) = self.file.write_all(head) {
+            // What did fit stays, so later lines start after it.
+            self.length = self.file.stream_position()?;
+            self.at_line_start = false;
+            return Err(error);
+        }
         self.length += head.len() as u64;
+
         while !rest.is_empty() {
             let place = (self.length - self.head_size) % self.tail_size;
             let (part, later) = rest.split_at((self.tail_size - place).min(rest.len() as u64) as usize);
@@ -42,6 +49,7 @@ impl Log {
             self.length += part.len() as u64;
             rest = later;
         }
+        self.at_line_start = last == b'\n';
         Ok(())
     }
 
@@ -85,7 +93,8 @@ impl Log {
 /// Ends a log with its check's verdict, unless a runner that was then killed has done so.
 pub fn sign_off(path: &Path, check: &Check) -> io::Result<()> {
     let mut file = OpenOptions::new().create(true).read(true).append(true).open(path)?;
-    let (line, length) = (format!("==> {}: {}\n", check.status, check.reason), file.metadata()?.len());
+    let line = format!("==> {}: {}\n", check.status, check.reason);
+    let length = file.metadata()?.len();
     let mut end = vec![0; length.min(line.len() as u64) as usize];
     let start = length - end.len() as u64;
     file.read_exact_at(&mut end, start)?;
@@ -108,7 +117,8 @@ mod tests {
         pieces.for_each(|piece| log.write(piece.as_bytes()).unwrap());
         let log_offset = log.note("last").ok();
         let target = Target::push("main", &"0".repeat(40).parse().unwrap());
-        let mut check = Check::queued(CheckId { target, workflow: "ci".into(), attempt: 1 }, "ci", 0);
+        let mut check =
+            Check::queued(CheckId { target, workflow: "ci".into(), attempt: 1 }, &"ci".into(), crate::util::now());
         check.steps.push(StepResult { name: "last".into(), status: StepStatus::Success, duration_ms: 0, log_offset });
         log.close(&mut check).unwrap();
         (std::fs::read_to_string(dir.path().join("log")).unwrap(), check.steps[0].log_offset.unwrap())

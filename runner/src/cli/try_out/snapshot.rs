@@ -5,12 +5,10 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use knotless_core::oid::Oid;
-use knotless_core::record::Authority;
-use knotless_core::trust::Trust;
 use knotless_core::workflow::{self, Parsed};
 
-use crate::forge::Forge;
 use crate::git::{self, Call, Git, Listing, Remote};
+use crate::mirror::{Objects, read_workflows};
 use crate::util;
 
 pub struct Snapshot {
@@ -27,6 +25,7 @@ impl Snapshot {
         let dir = dir.canonicalize()?;
         let ask = async |args: &[&str]| Call::within(&dir, args).text().await.ok();
         let git = Git { dir: scratch.join("snapshot.git"), interactive: false };
+
         // A folder with workflows of its own inside a larger repository stands alone.
         let top = ask(&["rev-parse", "--show-toplevel"]).await.map(PathBuf::from);
         let Some(top) = top.filter(|top| *top == dir || !dir.join(workflow::DIR).is_dir()) else {
@@ -45,6 +44,7 @@ impl Snapshot {
 
         git.init(ask(&["rev-parse", "--show-object-format"]).await.as_deref() == Some("sha256"))?;
         git.borrow_from(&[dir.join(ask(&["rev-parse", "--git-common-dir"]).await.unwrap_or_default())])?;
+
         // A copy of the index knows which files are tracked though ignored, and which have not changed.
         let index = dir.join(ask(&["rev-parse", "--git-path", "index"]).await.unwrap_or_default());
         if let Ok(modified) = index.metadata().and_then(|index| index.modified()) {
@@ -52,6 +52,7 @@ impl Snapshot {
             // By its time git tells which entries may have changed in the moment that it was written.
             std::fs::File::open(git.dir.join("index"))?.set_modified(modified)?;
         }
+
         let in_tree = |args: &[&str]| {
             Call::within(&top, args)
                 .env("GIT_INDEX_FILE", git.dir.join("index"))
@@ -70,6 +71,7 @@ impl Snapshot {
             refs: all.into_iter().filter_map(|(full, oid)| Some((name(&full)?, oid))).collect(),
             ..Listing::default()
         };
+
         let git_ref = ask(&["symbolic-ref", "HEAD"]).await.unwrap_or_else(|| "HEAD".to_owned());
         let origin = ask(&["remote", "get-url", "origin"]).await.and_then(|url| Remote::new(&url).ok());
         Ok(Self {
@@ -81,11 +83,8 @@ impl Snapshot {
         })
     }
 
-    pub async fn workflows(&self) -> Result<Arc<Vec<Parsed>>> {
-        let remote = Remote::new(&self.git.dir.to_string_lossy())?;
-        Forge::new(self.git.clone(), remote, None, Authority { trust: Trust::Absent, own: None })
-            .workflows(&self.commit)
-            .await
+    pub async fn workflows(&self) -> Result<Vec<Parsed>> {
+        read_workflows(&Objects::new(&self.git), &self.commit).await
     }
 }
 
@@ -96,7 +95,7 @@ async fn commit_all(git: &Git, call: impl Fn(&[&str]) -> Call, head: Option<Oid>
     match &head {
         Some(head) if git.call(["rev-parse", &format!("{head}^{{tree}}")]).oid().await? == tree => Ok(head.clone()),
         _ => {
-            git.commit(&tree, &Vec::from_iter(&head), "The working tree\n", &git::identity(), util::now_ms() / 1000)
+            git.commit(&tree, &Vec::from_iter(&head), "The working tree\n", &git::identity(), util::now().seconds())
                 .await
         }
     }
