@@ -145,8 +145,9 @@ fn act(world: &mut World, cast: &mut Cast) {
         (22..30, _) => drop(world.push(topic, [(file.as_str(), "text")])),
         (30..33, _) => {
             // Back by one or two, but never to before the workflows.
-            let mut earlier = world.commits.history(&main).skip(world.rng.usize(1..3));
-            let earlier = earlier.next().filter(|(_, commit)| commit.tree.keys().any(|path| path.ends_with("test.yml")));
+            let back = world.rng.usize(1..3);
+            let earlier = world.commits.history(&main).nth(back);
+            let earlier = earlier.filter(|(_, commit)| commit.tree.keys().any(|path| path.ends_with("test.yml")));
             if let Some(commit) = earlier.map(|(oid, _)| oid.clone()) {
                 world.set_ref("main", &commit);
             }
