@@ -110,7 +110,8 @@ impl Checker {
     pub fn built(&mut self, batch: &Batch, commits: &Commits) {
         self.batches.insert(batch.commit.clone(), batch.clone());
         let files = commits.workflows(&batch.commit);
-        let on_pull: Vec<_> = files.iter().filter_map(|file| file.workflow.as_ref()).filter(|one| one.on.pull.is_some()).collect();
+        let on_pull: Vec<_> =
+            files.iter().filter_map(|file| file.workflow.as_ref()).filter(|one| one.on.pull.is_some()).collect();
         // A `finish` step that a fault may have cut in half is never repeated, so its pull has to be queued again.
         let may_deploy = on_pull.iter().flat_map(|one| &one.steps).any(|step| step.finish && step.refs.is_none());
         if may_deploy || on_pull.is_empty() || files.iter().any(|file| file.workflow.is_none()) {
@@ -166,19 +167,23 @@ impl Checker {
             let (theirs, ours) = (&earlier.id.target, &id.target);
             earlier.id.workflow == id.workflow && (&theirs.git_ref, theirs.pull) == (&ours.git_ref, ours.pull)
         };
-        let complaint = self.deploys.iter().filter(is_in_line).filter(|earlier| !earlier.is_forgotten).find_map(|earlier| {
-            let was_asked = |asked: &CheckId| {
-                (&asked.target, &asked.workflow) == (&id.target, &id.workflow)
-                    && (earlier.id.attempt + 1..=id.attempt).contains(&asked.attempt)
-            };
-            if earlier.id.target == id.target && !is_same_run(earlier) && !self.reruns.iter().any(was_asked) {
-                Some(format!("{runner} deploys {id}, and {} has deployed {}", earlier.runner, earlier.id))
-            } else if id.target.event == Event::Push && self.is_older(id, &earlier.id) {
-                Some(format!("{runner} deploys {id} after {} has deployed the newer {}", earlier.runner, earlier.id))
-            } else {
-                None
-            }
-        });
+        let complaint =
+            self.deploys.iter().filter(is_in_line).filter(|earlier| !earlier.is_forgotten).find_map(|earlier| {
+                let was_asked = |asked: &CheckId| {
+                    (&asked.target, &asked.workflow) == (&id.target, &id.workflow)
+                        && (earlier.id.attempt + 1..=id.attempt).contains(&asked.attempt)
+                };
+                if earlier.id.target == id.target && !is_same_run(earlier) && !self.reruns.iter().any(was_asked) {
+                    Some(format!("{runner} deploys {id}, and {} has deployed {}", earlier.runner, earlier.id))
+                } else if id.target.event == Event::Push && self.is_older(id, &earlier.id) {
+                    Some(format!(
+                        "{runner} deploys {id} after {} has deployed the newer {}",
+                        earlier.runner, earlier.id
+                    ))
+                } else {
+                    None
+                }
+            });
         if let Some(complaint) = complaint {
             self.violated(complaint);
         }
@@ -200,7 +205,8 @@ impl Checker {
         self.has_lost_state = true;
         let has_claims = remote.backup.as_ref().unwrap_or(&remote.refs).claims.is_some();
         for deploy in self.deploys.iter_mut().filter(|deploy| deploy.machine == machine && !has_claims) {
-            deploy.is_forgotten |= !remote.checks_of(&deploy.id.target.commit).any(|check| check.id == deploy.id && check.exposed);
+            deploy.is_forgotten |=
+                !remote.checks_of(&deploy.id.target.commit).any(|check| check.id == deploy.id && check.exposed);
         }
     }
 
@@ -267,7 +273,8 @@ impl Checker {
                 continue;
             };
             let has_passed = self.tested.contains(&(commit.clone(), workflow.name.clone()));
-            let applies = trigger.paths.as_ref().is_none_or(|paths| changed.iter().any(|path| paths.matches(path.as_bytes())));
+            let applies =
+                trigger.paths.as_ref().is_none_or(|paths| changed.iter().any(|path| paths.matches(path.as_bytes())));
             let is_pass = |check: &Check| check.id.workflow == workflow.name && check.status == Status::Success;
             is_tested |= has_passed;
             if applies && !has_passed {

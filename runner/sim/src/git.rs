@@ -98,7 +98,8 @@ impl Commits {
         let parse = || {
             let files: Vec<_> = commit.tree.iter().filter(|(path, _)| path.starts_with(workflow::DIR)).collect();
             let parse = || {
-                let files: Vec<_> = files.iter().map(|(path, text)| (path.to_string(), text.as_bytes().into())).collect();
+                let files: Vec<_> =
+                    files.iter().map(|(path, text)| (path.to_string(), text.as_bytes().into())).collect();
                 Arc::new(workflow::parse_all(&files))
             };
             self.parsed.borrow_mut().entry(hash(&files)).or_insert_with(parse).clone()

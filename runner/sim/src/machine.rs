@@ -160,7 +160,8 @@ impl World {
     /// Starts a runner, and waits until it is watching.
     #[track_caller]
     pub fn start(&mut self, runner: &str) {
-        let before = self.machines.iter().find(|machine| *machine.name == *runner).map_or(0, |machine| machine.log.len());
+        let before =
+            self.machines.iter().find(|machine| *machine.name == *runner).map_or(0, |machine| machine.log.len());
         self.spawn(runner);
         self.wait_until("the runner to watch", |world| {
             world.find_machine(runner).log[before..].iter().any(|line| line.starts_with("watching"))
@@ -193,7 +194,8 @@ impl World {
         tell!(self, "{runner} starts");
         let seed = self.rng.u64(..);
         let machine = &mut self.machines[index];
-        let stored = machine.disk.state.as_deref().map(|state| serde_json::to_string(state).expect("a state serializes"));
+        let stored =
+            machine.disk.state.as_deref().map(|state| serde_json::to_string(state).expect("a state serializes"));
         let state = stored.map(|text| serde_json::from_str(&text).expect("a stored state opens")).unwrap_or_default();
         let flags = &machine.flags;
         let settings = Settings {

@@ -49,7 +49,8 @@ fn play(first: u64, seeds: u64) -> bool {
         }
     });
 
-    let (Totals { runs, faults, deploys, landings }, mut violations) = found.into_inner().expect("no thread panics here");
+    let (Totals { runs, faults, deploys, landings }, mut violations) =
+        found.into_inner().expect("no thread panics here");
     violations.sort();
     for (seed, violation) in violations.iter().take(SHOWN) {
         println!("seed {seed}: {violation}");
@@ -58,6 +59,8 @@ fn play(first: u64, seeds: u64) -> bool {
         println!("for the first one's story: scripts/simulate.sh --story {seed}");
     }
     let violations = violations.len();
-    println!("{seeds} seeds, {runs} runs, {deploys} deploys, {landings} landings, {faults} faults, {violations} violations");
+    println!(
+        "{seeds} seeds, {runs} runs, {deploys} deploys, {landings} landings, {faults} faults, {violations} violations"
+    );
     violations == 0
 }

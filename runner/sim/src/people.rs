@@ -77,7 +77,8 @@ impl World {
     }
 
     pub fn trust_file(maintainers: &[&str], runners: &[&str]) -> String {
-        let list = |names: &[&str]| names.iter().map(|name| format!("\n  {name}: {}", key_of(name))).collect::<String>();
+        let list =
+            |names: &[&str]| names.iter().map(|name| format!("\n  {name}: {}", key_of(name))).collect::<String>();
         format!("id: {REPOSITORY}\nmaintainers:{}\nrunners:{}\n", list(maintainers), list(runners))
     }
 
@@ -91,7 +92,9 @@ impl World {
     pub fn push<'a>(&mut self, branch: &str, files: impl IntoIterator<Item = (&'a str, &'a str)>) -> Oid {
         let files: Vec<_> = files.into_iter().collect();
         let paths: Vec<_> = files.iter().map(|(path, _)| *path).collect();
-        self.commit(branch, paths.join(" "), |tree| tree.extend(files.iter().map(|&(path, text)| (path.into(), text.into()))))
+        self.commit(branch, paths.join(" "), |tree| {
+            tree.extend(files.iter().map(|&(path, text)| (path.into(), text.into())))
+        })
     }
 
     pub fn push_removal(&mut self, branch: &str, path: &str) -> Oid {
@@ -277,7 +280,9 @@ impl World {
     pub fn request_texts(&self) -> Vec<(Oid, String)> {
         let mut texts = Vec::new();
         let mut next = self.remote.refs.requests.as_ref();
-        while let Some((oid, Stored::Request { parent, record })) = next.and_then(|oid| Some((oid, self.remote.stored(oid)?))) {
+        while let Some((oid, Stored::Request { parent, record })) =
+            next.and_then(|oid| Some((oid, self.remote.stored(oid)?)))
+        {
             texts.push((oid.clone(), record.text.clone()));
             next = parent.as_ref();
         }

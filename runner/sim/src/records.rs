@@ -53,7 +53,10 @@ impl<T: Record> Signed<T> {
 /// What one commit of a ref under `refs/knotless/` holds.
 #[derive(Clone)]
 pub enum Stored {
-    Request { parent: Option<Oid>, record: Rc<Signed<Request>> },
+    Request {
+        parent: Option<Oid>,
+        record: Rc<Signed<Request>>,
+    },
     Claims(BTreeMap<RunnerName, Rc<Signed<Claims>>>),
     Checks(ChecksTree),
     /// Each log's length, by path.

@@ -119,7 +119,9 @@ fn choose_workflows(world: &mut World, runners: &[&str]) -> Vec<&'static str> {
     let preview = "on: {pull: {base: main}}\nafter: test\nsteps: [{run: sleep 1, finish: true}]";
 
     let mut chosen = vec![("test", test.as_str()), ("ship", ship.as_str())];
-    for (name, text, odds) in [("notify", notify, 2), ("lint", lint, 2), ("pinned", &pinned, 4), ("preview", preview, 8)] {
+    for (name, text, odds) in
+        [("notify", notify, 2), ("lint", lint, 2), ("pinned", &pinned, 4), ("preview", preview, 8)]
+    {
         if world.rng.u8(..odds) == 0 {
             chosen.push((name, text));
         }
@@ -155,7 +157,9 @@ fn act(world: &mut World, cast: &mut Cast) {
         (33..38, _) => world.set_ref(&format!("refs/tags/v{}", cast.files), &main),
         (38..42, _) => {
             let refs: Vec<_> = world.remote.refs.tips.iter().filter(|(name, _)| !name.ends_with("/main")).collect();
-            if let Some((name, commit)) = world.rng.choice(refs).map(|(name, commit)| (name.to_string(), commit.clone())) {
+            if let Some((name, commit)) =
+                world.rng.choice(refs).map(|(name, commit)| (name.to_string(), commit.clone()))
+            {
                 world.delete_ref(&name);
                 cast.deleted.push((name, commit));
             }
@@ -172,7 +176,8 @@ fn act(world: &mut World, cast: &mut Cast) {
         (52..57, _) => {
             if let Some(good) = &cast.trust {
                 let is_good = world.file(&main, trust::FILE).as_deref() == Some(good);
-                let text = if is_good && world.rng.bool() { good.replace("maintainers", "maintaners") } else { good.clone() };
+                let text =
+                    if is_good && world.rng.bool() { good.replace("maintainers", "maintaners") } else { good.clone() };
                 world.push("main", [(trust::FILE, text.as_str())]);
             }
         }

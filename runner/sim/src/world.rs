@@ -198,7 +198,8 @@ impl World {
 
     /// The accepted record of each attempt at a workflow, on the remote, oldest first.
     pub fn attempts(&self, commit: &Oid, workflow: &str) -> Vec<Check> {
-        let mut checks: Vec<_> = self.checks(commit).into_iter().filter(|check| check.id.workflow == workflow).collect();
+        let mut checks: Vec<_> =
+            self.checks(commit).into_iter().filter(|check| check.id.workflow == workflow).collect();
         checks.sort_by_key(|check| (check.id.target.clone(), check.id.attempt));
         checks
     }

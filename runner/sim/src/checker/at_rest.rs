@@ -42,7 +42,8 @@ impl World {
     fn unchecked_tip(&self, seen: &BTreeMap<RefName, Oid>) -> Option<String> {
         // A ref that came back to where a runner last saw it is no news to that runner.
         let is_news = |(name, tip): &(&RefName, &Oid)| {
-            seen.get(*name) != Some(tip) && self.checker.tips[*name].iter().filter(|was| was.as_ref() == Some(tip)).count() == 1
+            seen.get(*name) != Some(tip)
+                && self.checker.tips[*name].iter().filter(|was| was.as_ref() == Some(tip)).count() == 1
         };
         for (name, tip) in self.remote.refs.tips.iter().filter(is_news) {
             for workflow in self.commits.workflows(tip).iter().filter_map(|file| file.workflow.as_ref()) {
@@ -74,13 +75,17 @@ impl World {
     fn missing_log(&self) -> Option<String> {
         let is_missing = |check: &&Check| check.log.as_ref().map(|log| log.bytes) > self.remote.log_bytes(check);
         let check = self.remote.checks().filter(|check| check.log_note.is_none()).find(is_missing)?;
-        (!self.checker.has_lost_state).then(|| format!("the log of {} by {} is not on the remote", check.id, check.runner))
+        (!self.checker.has_lost_state)
+            .then(|| format!("the log of {} by {} is not on the remote", check.id, check.runner))
     }
 
     fn leftover_state(&self) -> Option<String> {
         self.machines.iter().find_map(|machine| {
             let board = machine.stored_state()["board"].take();
-            board.as_array().is_some_and(|board| !board.is_empty()).then(|| format!("{} still stores {board}", machine.name))
+            board
+                .as_array()
+                .is_some_and(|board| !board.is_empty())
+                .then(|| format!("{} still stores {board}", machine.name))
         })
     }
 }

@@ -158,7 +158,9 @@ impl World {
                 Some(text) => Trust::parse(text.as_bytes()),
                 None => Err("it is missing".to_owned()),
             }),
-            Query::Workflows(commit) if has(commit) => Answer::Workflows(Workflows::Found(self.commits.workflows(commit))),
+            Query::Workflows(commit) if has(commit) => {
+                Answer::Workflows(Workflows::Found(self.commits.workflows(commit)))
+            }
             Query::Workflows(_) => Answer::Workflows(Workflows::Missing),
             Query::Changed { from, to } => {
                 need(to)?;
@@ -178,12 +180,14 @@ impl World {
             Query::Landing { tip, entry } => {
                 need(tip)?;
                 let wanted = entry.trailer();
-                let landing = self.commits.history(tip).find(|(_, commit)| commit.message.trim_end().ends_with(&wanted));
+                let landing =
+                    self.commits.history(tip).find(|(_, commit)| commit.message.trim_end().ends_with(&wanted));
                 Answer::Landing(landing.map(|(oid, _)| oid.clone()))
             }
             Query::Landings(tip) => {
                 need(tip)?;
-                let landings = self.commits.history(tip).filter_map(|(oid, commit)| Some((trailer(commit)?, oid.clone())));
+                let landings =
+                    self.commits.history(tip).filter_map(|(oid, commit)| Some((trailer(commit)?, oid.clone())));
                 Answer::Landings(Arc::new(landings.collect()))
             }
             Query::Checks { head, commit } => {
@@ -246,7 +250,8 @@ impl World {
         let mut records = Vec::new();
         let mut next = Some(head);
         while next != after {
-            let Some((oid, Stored::Request { parent, record })) = next.and_then(|oid| Some((oid, self.remote.stored(oid)?)))
+            let Some((oid, Stored::Request { parent, record })) =
+                next.and_then(|oid| Some((oid, self.remote.stored(oid)?)))
             else {
                 return Requests::Unrelated;
             };

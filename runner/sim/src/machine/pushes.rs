@@ -150,7 +150,10 @@ impl World {
         tree.profile = Some(Signed::new(&profile, repository.as_deref(), key));
         for (commit, checks) in records {
             if self.story.is_some() {
-                about += &format!("{:?}", checks.iter().map(|check| format!("{} {}", check.id, check.status)).collect::<Vec<_>>());
+                about += &format!(
+                    "{:?}",
+                    checks.iter().map(|check| format!("{} {}", check.id, check.status)).collect::<Vec<_>>()
+                );
             }
             match checks.is_empty() {
                 true => tree.commits.remove(&commit),
@@ -205,7 +208,10 @@ impl World {
         let bytes = parts.iter().map(|part| part.end - part.start).sum();
         let mut push = Push { bytes, ..Push::new(Slot::Logs(name), None, &commit) };
         if self.story.is_some() {
-            push.about = format!("{:?}", parts.iter().map(|part| format!("{} to {}", part.check.id, part.end)).collect::<Vec<_>>());
+            push.about = format!(
+                "{:?}",
+                parts.iter().map(|part| format!("{} to {}", part.check.id, part.end)).collect::<Vec<_>>()
+            );
         }
         self.send(index, push, move |world, pushed| {
             if let (Pushed::Done, Ok(mirror)) = (&pushed, world.mirror(index)) {
@@ -215,7 +221,13 @@ impl World {
         });
     }
 
-    pub(super) fn append(&mut self, index: usize, parent: Option<Oid>, actions: Vec<Action>, repository: Option<String>) {
+    pub(super) fn append(
+        &mut self,
+        index: usize,
+        parent: Option<Oid>,
+        actions: Vec<Action>,
+        repository: Option<String>,
+    ) {
         let mut head = parent.clone();
         let mut requests = Vec::new();
         for action in actions {

@@ -88,7 +88,8 @@ impl World {
     }
 
     fn sandboxes(&self) -> impl Iterator<Item = (usize, &CheckId, &Sandbox)> {
-        let processes = self.machines.iter().enumerate().filter_map(|(index, machine)| Some((index, machine.process.as_ref()?)));
+        let processes =
+            self.machines.iter().enumerate().filter_map(|(index, machine)| Some((index, machine.process.as_ref()?)));
         processes.flat_map(|(index, process)| process.sandboxes.iter().map(move |(id, sandbox)| (index, id, sandbox)))
     }
 
@@ -174,7 +175,8 @@ impl World {
     fn begin_step(&mut self, index: usize, id: &CheckId, step: usize) {
         let Some(order) = self.sandbox(index, id).map(|sandbox| sandbox.order.clone()) else { return };
         let Action::Run(text) = &order.workflow.steps[step].action else { panic!("a shared step was started") };
-        let outcome = script::interpret(text, &self.commits.get(&order.source.commit).tree, id.target.event == Event::Batch);
+        let outcome =
+            script::interpret(text, &self.commits.get(&order.source.commit).tree, id.target.event == Event::Batch);
         if outcome.prints > 0 {
             self.report(index, id, outcome.prints);
         }
