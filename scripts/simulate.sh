@@ -5,4 +5,4 @@ set -euo pipefail
 
 cd "$(dirname "$0")/.."
 (($#)) || set -- 5000
-exec cargo run --quiet --locked --profile sim --package knotless-sim -- "$@"
+exec cargo run --quiet --locked --profile sim --package knotless-sim --features quick-allocator -- "$@"

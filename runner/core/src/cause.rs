@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::check::Status;
 use crate::names::RunnerName;
 use crate::oid::Oid;
 use crate::text;
@@ -177,6 +176,23 @@ impl Kind {
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.serialize(f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Queued,
+    Running,
+    Success,
+    Failure,
+    Error,
+    Cancelled,
+}
+
+impl Status {
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running)
     }
 }
 

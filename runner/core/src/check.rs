@@ -1,9 +1,10 @@
 //! A check: one attempt at one workflow, as it is stored and published.
 
-use std::fmt;
+use std::fmt::{self, Write};
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::cause::Status;
 use crate::cause::{Kind, Verdict};
 use crate::names::{ClaimKey, RefName, RunnerName};
 use crate::oid::{Oid, short_ref};
@@ -116,7 +117,10 @@ impl CheckId {
     /// Text that is the same for this check on every runner, and different for any other.
     pub fn key(&self) -> ClaimKey {
         let Target { event, git_ref, pull, commit } = &self.target;
-        format!("{event} {git_ref} {} {commit} {} {}", pull.unwrap_or(0), self.attempt, self.workflow).into()
+        // Each poll makes many, so this one is not grown piece by piece.
+        let mut key = String::with_capacity(git_ref.len() + self.workflow.len() + 100);
+        let _ = write!(key, "{event} {git_ref} {} {commit} {} {}", pull.unwrap_or(0), self.attempt, self.workflow);
+        key.into()
     }
 
     /// Whether both are attempts at the same check.
@@ -200,23 +204,6 @@ impl Event {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Status {
-    Queued,
-    Running,
-    Success,
-    Failure,
-    Error,
-    Cancelled,
-}
-
-impl Status {
-    pub fn has_ended(self) -> bool {
-        !matches!(self, Self::Queued | Self::Running)
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StepResult {
@@ -271,14 +258,14 @@ pub struct LogRef {
     pub tree: Option<Oid>,
 }
 
-macro_rules! display_in_lower_case {
+macro_rules! display_as_stored {
     ($($name:ty),*) => {$(
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.pad(&format!("{self:?}").to_lowercase())
+                self.serialize(f)
             }
         }
     )*};
 }
 
-display_in_lower_case!(Event, Status, StepStatus, Phase);
+display_as_stored!(Event, Status, StepStatus, Phase);

@@ -10,6 +10,7 @@
 //! An input only records what happened. Each poll compares all that is known with the state and does what is due, so a
 //! missed event or a crash heals at the next one.
 
+mod asking;
 mod claiming;
 mod closing;
 mod context;
@@ -191,6 +192,14 @@ impl Engine {
             && self.work.queues.is_empty()
             && self.work.runs.is_empty()
             && self.state.board.iter().all(is_parked)
+    }
+
+    /// How many checks, facts and batches it has in memory, all its parts together. An idle engine should have none.
+    pub fn remembered(&self) -> usize {
+        let Self { work, publishing, .. } = self;
+        let of_work = work.runs.remembered() + work.reconciler.remembered() + work.queues.remembered();
+        let of_lanes = publishing.closer.remembered() + publishing.results.remembered() + publishing.logs.remembered();
+        self.state.board.len() + self.cx.facts.remembered() + of_work + of_lanes
     }
 
     pub fn status(&self) -> RepoStatus {

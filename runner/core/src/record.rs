@@ -11,6 +11,7 @@ use crate::check::{Check, Event};
 use crate::names::{RefName, RunnerName};
 use crate::oid::Oid;
 use crate::queue::Batch;
+use crate::request::Request;
 use crate::time::Timestamp;
 use crate::trust::{Key, Roster, Trust};
 
@@ -22,6 +23,10 @@ const VERSION: u32 = 1;
 
 pub trait Record: Serialize + DeserializeOwned {
     const KIND: &'static str;
+}
+
+impl Record for Request {
+    const KIND: &'static str = "request";
 }
 
 #[derive(Serialize, Deserialize)]

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use crate::check::CheckId;
 use crate::names::{RefName, RunnerName};
 use crate::oid::Oid;
-use crate::record::Record;
 use crate::time::Timestamp;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -19,10 +18,6 @@ pub struct Request {
     pub time: Timestamp,
     #[serde(flatten)]
     pub action: Action,
-}
-
-impl Record for Request {
-    const KIND: &'static str = "request";
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

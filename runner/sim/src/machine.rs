@@ -67,8 +67,6 @@ pub struct Machine {
     exit: Option<Exit>,
     /// How far its wall clock is ahead, in milliseconds.
     skew: i64,
-    /// How long its steady clock has stood still.
-    suspended: Duration,
     token: u32,
     is_token_dead: bool,
     /// It cannot reach the remote.
@@ -103,6 +101,8 @@ pub struct Process {
     /// When the next poll is.
     alarm: Option<Duration>,
     paused_until: Duration,
+    /// How long its steady clock has stood still.
+    suspended: Duration,
     /// It dies after so many more effects.
     fuse: Option<usize>,
     /// The mirror as it was opened.
@@ -136,7 +136,6 @@ impl World {
                 lives: 0,
                 exit: None,
                 skew: 0,
-                suspended: Duration::ZERO,
                 token: 0,
                 is_token_dead: false,
                 is_cut_off: false,
@@ -204,6 +203,7 @@ impl World {
             repository: "app".to_owned(),
             address: "app".to_owned(),
             restore_command: "git push --force app".to_owned(),
+            requests_ref: "refs/knotless/requests",
             recipient: format!("age-{runner}"),
             is_local: flags.is_local,
             pulls: flags.pulls,
@@ -224,6 +224,7 @@ impl World {
             sandboxes: BTreeMap::new(),
             alarm: None,
             paused_until: Duration::ZERO,
+            suspended: Duration::ZERO,
             fuse: None,
             opened: None,
             spins: Default::default(),
@@ -275,7 +276,7 @@ impl World {
         if let Some(process) = machine.process.as_mut().filter(|process| process.paused_until <= now) {
             process.paused_until = now + duration;
             if is_suspended {
-                machine.suspended += duration;
+                process.suspended += duration;
             }
         }
     }
@@ -410,7 +411,7 @@ impl World {
         let Some(process) = machine.process.as_mut().filter(|process| process.alarm == Some(alarm)) else { return };
         process.alarm = None;
         let wall = (EPOCH + self.now.as_millis() as u64).saturating_add_signed(machine.skew);
-        let now = Now { steady: Moment(self.now - machine.suspended), wall: Timestamp::from_millis(wall) };
+        let now = Now { steady: Moment(self.now - process.suspended), wall: Timestamp::from_millis(wall) };
         for input in process.inbox.drain(..) {
             process.engine.handle(now, input);
         }

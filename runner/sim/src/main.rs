@@ -6,6 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use knotless_sim::{Totals, simulate};
 
+#[cfg(feature = "quick-allocator")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const SHOWN: usize = 20;
 
 fn main() -> ExitCode {

@@ -55,11 +55,14 @@ fn play(world: &mut World) {
         }
         let pause = world.millis(0..pace);
         world.advance(pause);
+        if !world.checker.is_content() {
+            return;
+        }
     }
 
     heal(world, &cast);
-    if !world.run_to_rest(World::has_ended_all_work) {
-        let what = world.unfinished().unwrap_or_else(|| "a runner is never idle".to_owned());
+    if !world.run_to_rest(|world| world.unfinished().is_none()) {
+        let what = world.unfinished().unwrap_or_else(|| "the runners never stop pushing".to_owned());
         return world.checker.violated(format!("the work does not end: {what}"));
     }
     world.check_rest(&seen);

@@ -18,6 +18,7 @@ use crate::disk::free_space;
 use crate::executor::kubernetes::{ApiError, Cluster};
 use crate::git::{Git, Remote};
 use crate::options::WatchFlags;
+use crate::records::PROBE;
 use crate::secrets::SecretsFile;
 
 const RENEW: &str = "run knotless-refresh, and check that its timer is running";
@@ -94,7 +95,7 @@ async fn repository(code: &Remote, records: &Remote) -> Result<String> {
         .map_err(|error| anyhow!("{error}\n  check the address, and this user's SSH key or credentials"))?;
     git.init(listing.refs.values().any(|oid| oid.is_sha256()))?;
     let advice = "give this user write access, or keep the records in another repository with --records URL";
-    git.probe(records).await.map_err(|error| anyhow!("cannot push to {records}: {error}\n  {advice}"))?;
+    git.probe(records, PROBE).await.map_err(|error| anyhow!("cannot push to {records}: {error}\n  {advice}"))?;
     Ok("it can be read, and takes pushes from this user".to_owned())
 }
 

@@ -139,7 +139,7 @@ impl QueueCommand {
         match self {
             Self::Add { pull: OnePull { repository, number }, signing } => {
                 let mut session = repository.open().await?;
-                let signer = signing.maintainer(&session).await?;
+                let signer = signing.maintainer(session.trust()).await?;
                 let Pull { proposal, head: queued, state, .. } = session.open_pull(number).await?;
                 let head = tip(&session, &proposal.branch)?;
                 if !matches!(state, PullState::Queued { .. }) || queued != head {

@@ -34,7 +34,7 @@ pub struct Rerun {
 impl Rerun {
     pub async fn run(self) -> Result<()> {
         let mut session = self.repository.open().await?;
-        let signer = self.signing.maintainer(&session).await?;
+        let signer = self.signing.maintainer(session.trust()).await?;
         let target = match self.pull {
             Some(number) => self.of_pull(&mut session, number).await?,
             None => self.of_ref(&mut session, self.git_ref.as_deref().unwrap_or_default()).await?,

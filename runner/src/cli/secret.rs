@@ -52,7 +52,7 @@ impl Secret {
             Self::Set { secret: Named { repository, name, signing }, refs } => {
                 let refs = RefPatterns::new(&refs).map_err(|why| anyhow!("--ref: {why}"))?.patterns().to_vec();
                 let mut session = repository.open().await?;
-                let signer = signing.maintainer(&session).await?;
+                let signer = signing.maintainer(session.trust()).await?;
                 let (runners, recipients): (Vec<_>, Vec<_>) = session
                     .records
                     .profiles()
@@ -85,7 +85,7 @@ impl Secret {
             }
             Self::Remove(Named { repository, name, signing }) => {
                 let mut session = repository.open().await?;
-                let signer = signing.maintainer(&session).await?;
+                let signer = signing.maintainer(session.trust()).await?;
                 let is_sealed =
                     session.ledger().await?.secrets.get(&name).is_some_and(|record| record.sealed.is_some());
                 // Recorded all the same: a runner may remember one that a former maintainer sealed.

@@ -38,7 +38,7 @@ pub struct Session {
     pub records: Reader,
     trust_blob: Option<Option<Oid>>,
     /// Why the trust file cannot be used.
-    pub broken_trust: Option<String>,
+    broken_trust: Option<String>,
     ledger: Ledger,
     /// The mirror's folder, unless it is the cached one.
     scratch: Option<TempDir>,
@@ -94,6 +94,11 @@ impl Session {
         self.trust_blob = Some(blob);
         self.ledger = Ledger::default();
         Ok(())
+    }
+
+    /// Or why the trust file cannot be used.
+    pub fn trust(&self) -> Result<&Trust, &str> {
+        self.broken_trust.as_deref().map_or(Ok(&self.records.authority.trust), Err)
     }
 
     pub async fn ledger(&mut self) -> Result<&Ledger> {

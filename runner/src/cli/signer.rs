@@ -13,7 +13,6 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
 use super::refuse;
-use super::session::Session;
 use crate::git::Call;
 
 #[derive(Args)]
@@ -32,15 +31,15 @@ pub struct Signer {
 }
 
 impl Signing {
-    /// `None` where the repository trusts anyone, unsigned.
-    pub async fn maintainer(&self, session: &Session) -> Result<Option<Signer>> {
-        let roster = match (&session.records.authority.trust, &session.broken_trust) {
-            (_, Some(why)) => {
+    /// `None` where the repository trusts anyone, unsigned. `trust` has why, if the file cannot be used.
+    pub async fn maintainer(&self, trust: Result<&Trust, &str>) -> Result<Option<Signer>> {
+        let roster = match trust {
+            Err(why) => {
                 refuse!("nobody is a maintainer until the default branch's trust file is put right: {why}")
             }
-            (Trust::Anyone, _) => return Ok(None),
-            (Trust::Listed(roster), _) => roster,
-            (Trust::Absent | Trust::AnyRunner, _) => refuse!(
+            Ok(Trust::Anyone) => return Ok(None),
+            Ok(Trust::Listed(roster)) => roster,
+            Ok(Trust::Absent | Trust::AnyRunner) => refuse!(
                 "the default branch has no {}, so nobody may queue, rerun or seal\n  in a clone, run these, then commit and push:\n    \
                  knotless-run trust add maintainer NAME ~/.ssh/id_ed25519.pub\n    \
                  knotless-run trust add runner NAME \"KEY\"    (`knotless-run key` prints it on the runner's host)",

@@ -14,7 +14,7 @@ use tokio::sync::{Notify, watch};
 use super::runner::Runner;
 use crate::disk::RunDir;
 use crate::mirror::{Mirror, Owner};
-use crate::records::{Fingerprint, OwnRecords, Records, Remotes};
+use crate::records::{self, Fingerprint, OwnRecords, Records, Remotes};
 use crate::secrets::{Granted, SecretSources};
 use crate::status::RepoView;
 use crate::util::{self, host_failure, lock};
@@ -77,6 +77,7 @@ impl Repository {
             repository: self.name.clone(),
             address: format!("{}{records_flag}", shell_word(&self.name)),
             restore_command: format!("git -C {} push --force {keeper}", shell_word(&mirror)),
+            requests_ref: records::REQUESTS,
             recipient: keys.recipient(&remotes.code),
             is_local: remotes.records().is_local(),
             pulls: flags.pulls,

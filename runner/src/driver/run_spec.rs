@@ -1,18 +1,18 @@
 //! Gathering what a run needs: its secrets, its caches, earlier artifacts and its checkout.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use knotless_core::cause::Cause;
 use knotless_core::check::{Check, Event};
 use knotless_core::engine::RunOrder;
 use knotless_core::oid::short_ref;
 
 use super::repository::Repository;
-use crate::disk::CacheKey;
-use crate::executor::Executor;
-use crate::mirror::checkout::MirrorCheckout;
-use crate::run::{CachePlan, RunSpec};
+use crate::disk::{CacheKey, Disk};
+use crate::mirror::checkout::{self, MirrorCheckout};
+use crate::run::{CachePlan, Checkout, CheckoutSource, RunSpec};
 use crate::secrets::Granted;
 
 pub async fn make(repository: &Arc<Repository>, mut order: RunOrder) -> Result<RunSpec, Cause> {
@@ -37,6 +37,12 @@ pub async fn make(repository: &Arc<Repository>, mut order: RunOrder) -> Result<R
     })
 }
 
+impl CheckoutSource for MirrorCheckout {
+    fn prepare<'a>(&'a self, disk: &'a Arc<Disk>, dir: &'a Path) -> BoxFuture<'a, Result<Checkout, Cause>> {
+        Box::pin(async { checkout::prepare(self, disk, dir).await.map(|(archive, notes)| Checkout { archive, notes }) })
+    }
+}
+
 fn input(repository: &Repository, earlier: &Check) -> Result<(String, PathBuf), Cause> {
     let name = &earlier.id.workflow;
     let archive = repository.run_dir(&earlier.id).artifacts();
@@ -50,7 +56,7 @@ fn input(repository: &Repository, earlier: &Check) -> Result<(String, PathBuf), 
 fn cache_plan(repository: &Repository, order: &RunOrder, granted: &Granted) -> Option<CachePlan> {
     let context = &repository.runner.context;
     let workflow = &order.workflow;
-    if workflow.cache.is_empty() || context.backend.flags().executor == Executor::Shell {
+    if workflow.cache.is_empty() || context.backend.runs_on_host() {
         return None;
     }
 

@@ -100,8 +100,8 @@ impl Git {
     }
 
     /// Asks whether we may push at all, and changes nothing.
-    pub async fn probe(&self, remote: &Remote) -> Result<()> {
-        let call = self.call(["push", "--dry-run", "--no-verify", remote.url(), ":refs/knotless/probe"]);
+    pub async fn probe(&self, remote: &Remote, name: &str) -> Result<()> {
+        let call = self.call(["push", "--dry-run", "--no-verify", remote.url(), &format!(":{name}")]);
         call.patience(LIST_WITHIN).transfer(remote).await.map(drop)
     }
 

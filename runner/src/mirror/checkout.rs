@@ -4,11 +4,10 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
-use futures::future::BoxFuture;
 use knotless_core::cause::Cause;
 use knotless_core::oid::Oid;
 use knotless_core::text;
@@ -17,7 +16,6 @@ use tar::{EntryType, Header};
 
 use crate::disk::Disk;
 use crate::git::{Git, Listing};
-use crate::run::{Checkout, CheckoutSource};
 use crate::util::host_failure;
 
 const SETTINGS: &str = "[core]\n\tfilemode = true\n\tbare = false\n";
@@ -30,13 +28,8 @@ pub struct MirrorCheckout {
     pub commit: Oid,
 }
 
-impl CheckoutSource for MirrorCheckout {
-    fn prepare<'a>(&'a self, disk: &'a Arc<Disk>, dir: &'a Path) -> BoxFuture<'a, Result<Checkout, Cause>> {
-        Box::pin(prepare(self, disk, dir))
-    }
-}
-
-async fn prepare(source: &MirrorCheckout, disk: &Arc<Disk>, dir: &Path) -> Result<Checkout, Cause> {
+/// Gives the archive, and notes for the log on what it lacks.
+pub async fn prepare(source: &MirrorCheckout, disk: &Arc<Disk>, dir: &Path) -> Result<(PathBuf, Vec<String>), Cause> {
     let failed = |error: anyhow::Error| host_failure("cannot make the checkout", &error);
     let list = source.git.call(["ls-tree", "-r", "-t", "-z", "-l", source.commit.as_str()]);
     let listing = list.bytes().await.map_err(failed)?;
@@ -57,7 +50,7 @@ async fn prepare(source: &MirrorCheckout, disk: &Arc<Disk>, dir: &Path) -> Resul
 
     let archive = dir.join("checkout.tar.zst");
     let packed = tokio::task::spawn_blocking(move || {
-        let packed = pack(&tree, &listing, &archive).map(|()| Checkout { notes: notes(&tree, &listing), archive });
+        let packed = pack(&tree, &listing, &archive).map(|()| (archive, notes(&tree, &listing)));
         tokio::task::spawn_blocking(move || fs::remove_dir_all(tree));
         packed
     });

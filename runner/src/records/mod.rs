@@ -20,7 +20,8 @@ use crate::git::Remote;
 use crate::mirror::Mirror;
 
 const RECORDS: &str = "refs/knotless/";
-const REQUESTS: &str = "refs/knotless/requests";
+pub const PROBE: &str = "refs/knotless/probe";
+pub const REQUESTS: &str = "refs/knotless/requests";
 const CLAIMS: &str = "refs/knotless/claims";
 const CHECKS: &str = "refs/knotless/checks/";
 const LOGS: &str = "refs/knotless/logs/";

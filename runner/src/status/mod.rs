@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use knotless_core::check::CheckId;
 use knotless_core::engine::RepoStatus;
 use tokio::sync::watch;
 
 use self::metrics::Metrics;
-use crate::disk::{Disk, History};
+use crate::disk::{Disk, EndedCheck, RunDir};
 use crate::executor::Executor;
 use crate::executor::kubernetes::Cluster;
 
@@ -52,6 +53,23 @@ pub struct ClusterStatus {
     pub leftovers: usize,
 }
 
+/// A check's folder, for reading.
+pub struct RunFiles(RunDir);
+
+impl RunFiles {
+    pub fn log(&self) -> PathBuf {
+        self.0.log()
+    }
+
+    pub fn artifacts(&self) -> PathBuf {
+        self.0.artifacts()
+    }
+
+    pub fn kept(&self) -> Option<EndedCheck> {
+        self.0.kept()
+    }
+}
+
 impl RepoView {
     pub fn status(&self) -> Arc<RepoStatus> {
         self.latest.borrow().clone()
@@ -73,8 +91,17 @@ impl RunnerStatus {
         self.metrics.borrow().clone()
     }
 
-    pub fn history(&self) -> &History {
-        &self.disk.history
+    pub fn files_of(&self, repository: &str, id: &CheckId) -> RunFiles {
+        RunFiles(self.disk.history.of(repository, id))
+    }
+
+    pub fn files_named(&self, name: &str) -> Option<RunFiles> {
+        self.disk.history.named(name).map(RunFiles)
+    }
+
+    /// Newest first.
+    pub fn ended(&self) -> impl Iterator<Item = EndedCheck> + use<> {
+        self.disk.history.ended()
     }
 
     pub fn disk(&self) -> DiskStatus {

@@ -24,7 +24,7 @@ pub async fn page(State(site): State<Arc<Site>>, Path(name): Path<String>) -> Re
 
 fn render(runner: &RunnerStatus, shown: &ShownCheck) -> Html<String> {
     let (check, id) = (&shown.check, &shown.check.id);
-    let dir = runner.history().of(&shown.repository, id);
+    let dir = runner.files_of(&shown.repository, id);
     let content = html! {
         h1 { (words(&id.workflow)) " " span class={ "badge " (check.status) } { (mark(check.status)) (check.status) } }
         p.verdict { (reason(shown)) }

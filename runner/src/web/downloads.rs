@@ -15,12 +15,12 @@ use tokio_util::io::ReaderStream;
 use super::Site;
 
 pub async fn log(State(site): State<Arc<Site>>, Path(name): Path<String>) -> Response {
-    let path = site.runner.history().named(&name).map(|dir| dir.log());
+    let path = site.runner.files_named(&name).map(|dir| dir.log());
     send(path, "text/plain; charset=utf-8", "inline").await
 }
 
 pub async fn artifacts(State(site): State<Arc<Site>>, Path(name): Path<String>) -> Response {
-    let path = site.runner.history().named(&name).map(|dir| dir.artifacts());
+    let path = site.runner.files_named(&name).map(|dir| dir.artifacts());
     send(path, "application/octet-stream", "attachment; filename=\"artifacts.tar.zst\"").await
 }
 

@@ -56,7 +56,7 @@ pub fn on_boards(runner: &RunnerStatus, wanted: impl Fn(&str, &Check) -> bool) -
 }
 
 pub fn named(runner: &RunnerStatus, name: &str) -> Option<ShownCheck> {
-    let dir = runner.history().named(name)?;
+    let dir = runner.files_named(name)?;
     on_boards(runner, |_, _| true)
         .into_iter()
         .find(|shown| shown.name() == name)
@@ -69,7 +69,7 @@ pub fn attempts(runner: &RunnerStatus, ShownCheck { repository, check, .. }: &Sh
     let find = |attempt| {
         let id = CheckId { attempt, ..check.id.clone() };
         let pending = board.iter().find(|shown| shown.is(repository, &id)).cloned();
-        pending.or_else(|| runner.history().of(repository, &id).kept().map(ShownCheck::from))
+        pending.or_else(|| runner.files_of(repository, &id).kept().map(ShownCheck::from))
     };
     let this = check.id.attempt;
     (this.saturating_sub(NEARBY_ATTEMPTS)..=this.saturating_add(NEARBY_ATTEMPTS)).rev().filter_map(find).collect()
@@ -97,7 +97,7 @@ impl Recent {
         let mut listing = lock(&self.0);
         listing.take_if(|old| old.epoch != epoch || old.made.elapsed() > TRUSTED_FOR);
         let listing = listing.get_or_insert_with(|| {
-            let checks = runner.history().ended().take(RECENT).map(ShownCheck::from).collect();
+            let checks = runner.ended().take(RECENT).map(ShownCheck::from).collect();
             RecentChecks { made: Instant::now(), epoch, checks }
         });
         let is_new =

@@ -33,6 +33,10 @@ impl Closer {
         self.results.values().all(|(_, passed)| *passed)
     }
 
+    pub fn remembered(&self) -> usize {
+        self.closed.len()
+    }
+
     pub fn forget(&mut self, id: &CheckId) {
         self.closed.remove(id);
     }

@@ -3,23 +3,15 @@
 //! A decision takes the facts that it needs before it changes anything. Where one is [`Unknown`] it gives up, the
 //! question goes out, and the decision is made afresh at the next poll. So the engine never waits.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::context::Context;
-use super::io::Effect;
-use super::proofs::SecretScope;
 use super::query::{Answer, Merge, Query, Requests, Workflows};
-use super::view::Published;
 use crate::backoff::Backoff;
-use crate::names::RefName;
+use crate::check::Check;
 use crate::oid::Oid;
-use crate::queue::{Batch, Entry};
-use crate::record::{Checks, Ignored, Opened, Profile};
-use crate::request::Proposal;
 use crate::time::Moment;
-use crate::trust::Trust;
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(60));
 /// Answers that are kept beyond those in use.
@@ -41,6 +33,25 @@ pub struct Facts {
     /// Why git could not tell something that this poll needed.
     failure: Option<String>,
     is_retrying: bool,
+}
+
+/// What the runners have recorded of one commit.
+#[derive(Default)]
+pub struct Published {
+    pub verified: Vec<Check>,
+    /// With no trust file.
+    pub unverified: Vec<Check>,
+    /// A later release of this runner recorded something here, which this one cannot read.
+    pub has_own_newer: bool,
+}
+
+/// Where a question stands.
+pub enum Reply {
+    Answer(Answer),
+    /// It has to go out now.
+    Ask,
+    Awaited,
+    RetryAt(Moment),
 }
 
 struct Slot {
@@ -94,6 +105,63 @@ impl Facts {
         self.asked > 0 || self.is_retrying
     }
 
+    pub fn remembered(&self) -> usize {
+        self.slots.len() + self.published.len()
+    }
+
+    pub fn consult(&mut self, query: &Query, now: Moment) -> Reply {
+        let Some(slot) = self.slots.get_mut(query) else {
+            self.slots.insert(query.clone(), Slot { state: State::Asked, failures: 0, used: self.poll });
+            self.asked += 1;
+            return Reply::Ask;
+        };
+        slot.used = self.poll;
+        match &slot.state {
+            State::Answered(answer) => Reply::Answer(answer.clone()),
+            State::Asked | State::Outdated => Reply::Awaited,
+            State::Failed { retry, .. } if *retry <= now => {
+                slot.state = State::Asked;
+                self.asked += 1;
+                Reply::Ask
+            }
+            State::Failed { why, retry } => {
+                // The first failure may be that of a mirror that is being made anew.
+                if slot.failures > 1 {
+                    self.failure.get_or_insert_with(|| why.clone());
+                }
+                self.is_retrying = true;
+                Reply::RetryAt(*retry)
+            }
+        }
+    }
+
+    pub fn answered(&mut self, query: &Query, answer: Result<Answer, String>, now: Moment) {
+        let Some(slot) = self.slots.get_mut(query) else { return };
+        self.asked -= 1;
+        match answer {
+            _ if matches!(slot.state, State::Outdated) => self.forget(query),
+            Ok(answer) => {
+                slot.state = State::Answered(answer);
+                slot.used = self.poll + 1;
+            }
+            Err(why) => {
+                slot.failures += 1;
+                slot.state = State::Failed { why, retry: now + RETRY.pause_after(slot.failures) };
+            }
+        }
+    }
+
+    /// For a commit that the mirror should have. The next fetch that brings anything may bring it.
+    pub fn found_missing(&mut self, commit: &Oid) -> Unknown {
+        self.failure.get_or_insert_with(|| format!("the commit {commit} is not in the mirror"));
+        self.is_retrying = true;
+        Unknown
+    }
+
+    pub fn forget(&mut self, query: &Query) {
+        self.slots.remove(query);
+    }
+
     /// After the mirror has lost something. Asking again also makes merges and batches anew.
     pub fn forget_all(&mut self) {
         self.slots.retain(|_, slot| slot.outdate());
@@ -139,140 +207,5 @@ impl Facts {
             self.survivors = self.slots.len() + if is_idle { 0 } else { self.published.len() };
             self.published.clear();
         }
-    }
-}
-
-macro_rules! ask {
-    ($cx:expr, $name:ident $($fields:tt)*) => {
-        match $cx.ask(Query::$name $($fields)*)? {
-            Answer::$name(answer) => Ok(answer),
-            _ => unreachable!("an answer has its question's name"),
-        }
-    };
-}
-
-impl Context {
-    pub fn answered(&mut self, query: &Query, answer: Result<Answer, String>) {
-        let facts = &mut self.facts;
-        let Some(slot) = facts.slots.get_mut(query) else { return };
-        facts.asked -= 1;
-        match answer {
-            _ if matches!(slot.state, State::Outdated) => drop(facts.slots.remove(query)),
-            Ok(answer) => {
-                slot.state = State::Answered(answer);
-                slot.used = facts.poll + 1;
-            }
-            Err(why) => {
-                slot.failures += 1;
-                slot.state = State::Failed { why, retry: self.now.steady + RETRY.pause_after(slot.failures) };
-                // A look is where a damaged mirror is made anew.
-                self.look_again();
-            }
-        }
-    }
-
-    /// For a commit that the mirror should have. The next fetch that brings anything may bring it.
-    pub fn found_missing(&mut self, commit: &Oid) -> Unknown {
-        self.facts.failure.get_or_insert_with(|| format!("the commit {commit} is not in the mirror"));
-        self.facts.is_retrying = true;
-        Unknown
-    }
-
-    fn ask(&mut self, query: Query) -> Known<Answer> {
-        let facts = &mut self.facts;
-        let Some(slot) = facts.slots.get_mut(&query) else {
-            facts.slots.insert(query.clone(), Slot { state: State::Asked, failures: 0, used: facts.poll });
-            facts.asked += 1;
-            self.effects.push(Effect::Ask(query));
-            return Err(Unknown);
-        };
-        slot.used = facts.poll;
-        match &slot.state {
-            State::Answered(answer) => return Ok(answer.clone()),
-            State::Asked | State::Outdated => {}
-            State::Failed { retry, .. } if *retry <= self.now.steady => {
-                slot.state = State::Asked;
-                facts.asked += 1;
-                self.effects.push(Effect::Ask(query));
-            }
-            State::Failed { why, retry } => {
-                // The first failure may be that of a mirror that is being made anew.
-                if slot.failures > 1 {
-                    facts.failure.get_or_insert_with(|| why.clone());
-                }
-                let retry = *retry;
-                facts.is_retrying = true;
-                self.is_due(retry);
-            }
-        }
-        Err(Unknown)
-    }
-
-    pub fn trust_blob(&mut self, commit: &Oid) -> Known<Option<Oid>> {
-        ask!(self, TrustBlob(commit.clone()))
-    }
-
-    pub fn trust_history(&mut self, commit: &Oid) -> Known<Vec<Option<Oid>>> {
-        ask!(self, TrustHistory(commit.clone()))
-    }
-
-    pub fn trust(&mut self, blob: &Oid) -> Known<Result<Trust, String>> {
-        ask!(self, Trust(blob.clone()))
-    }
-
-    pub fn workflows(&mut self, commit: &Oid) -> Known<Workflows> {
-        ask!(self, Workflows(commit.clone()))
-    }
-
-    pub fn changed(&mut self, from: &Oid, to: &Oid) -> Known<Option<Arc<Vec<Vec<u8>>>>> {
-        ask!(self, Changed { from: from.clone(), to: to.clone() })
-    }
-
-    pub fn merge_base(&mut self, one: &Oid, other: &Oid) -> Known<Option<Oid>> {
-        ask!(self, MergeBase(one.clone(), other.clone()))
-    }
-
-    pub fn merge(&mut self, pull: u64, base_ref: &RefName, base: &Oid, head: &Oid) -> Known<Merge> {
-        ask!(self, Merge { pull, base_ref: base_ref.clone(), base: base.clone(), head: head.clone() })
-    }
-
-    pub fn stack(
-        &mut self,
-        base_ref: &RefName,
-        base: &Oid,
-        pulls: Vec<(Entry, Proposal)>,
-        time: u64,
-    ) -> Known<Option<Batch>> {
-        ask!(self, Stack { base_ref: base_ref.clone(), base: base.clone(), pulls, time })
-    }
-
-    pub fn landing(&mut self, tip: &Oid, entry: &Entry) -> Known<Option<Oid>> {
-        ask!(self, Landing { tip: tip.clone(), entry: entry.clone() })
-    }
-
-    pub fn landings(&mut self, tip: &Oid) -> Known<Arc<BTreeMap<String, Oid>>> {
-        ask!(self, Landings(tip.clone()))
-    }
-
-    pub fn checks(&mut self, head: &Oid, commit: &Oid) -> Known<Arc<Vec<Result<Opened<Checks>, Ignored>>>> {
-        ask!(self, Checks { head: head.clone(), commit: commit.clone() })
-    }
-
-    pub fn profile(&mut self, head: &Oid) -> Known<Option<Arc<Opened<Profile>>>> {
-        ask!(self, Profile(head.clone()))
-    }
-
-    pub fn requests(&mut self, head: &Oid, after: Option<&Oid>) -> Known<Requests> {
-        let query = Query::Requests { head: head.clone(), after: after.cloned() };
-        let requests = ask!(self, Requests { head: head.clone(), after: after.cloned() });
-        // They are folded in once, and may be large.
-        if matches!(requests, Ok(Requests::Read(_))) {
-            self.facts.slots.remove(&query);
-        }
-        requests
-    }
-
-    pub fn grants(&mut self, scope: SecretScope) -> Known<bool> {
-        ask!(self, Grants(scope))
     }
 }

@@ -30,6 +30,8 @@ pub struct Settings {
     pub address: String,
     /// The shell words of a `git push --force` from the mirror to where the records are, up to its refspec.
     pub restore_command: String,
+    /// For messages alone.
+    pub requests_ref: &'static str,
     /// The age recipient to which this repository's secrets are sealed.
     pub recipient: String,
     /// The records are on this machine, so pushes need no rationing.

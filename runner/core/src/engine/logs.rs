@@ -100,6 +100,10 @@ impl Logs {
             .collect()
     }
 
+    pub fn remembered(&self) -> usize {
+        self.logs.len()
+    }
+
     pub fn forget(&mut self, id: &CheckId) {
         self.logs.remove(id);
     }

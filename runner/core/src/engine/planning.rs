@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 pub use self::pulls::{PullPlan, pull_plan};
 use super::context::Context;
-use super::facts::{Known, Unknown};
+use super::facts::{Known, Published, Unknown};
 use super::query::Workflows;
-use super::view::{Published, RequestsRead, View};
+use super::view::{RequestsRead, View};
 use crate::board::{Source, Work, rerun_command};
 use crate::cause::Kind;
 use crate::check::{Check, CheckId, Target};
@@ -117,6 +117,6 @@ fn workflow_files(cx: &mut Context, commit: &Oid) -> Known<Arc<Vec<Parsed>>> {
     match cx.workflows(commit)? {
         Workflows::Found(files) => Ok(files),
         Workflows::NotACommit => Ok(Arc::default()),
-        Workflows::Missing => Err(cx.found_missing(commit)),
+        Workflows::Missing => Err(cx.facts.found_missing(commit)),
     }
 }

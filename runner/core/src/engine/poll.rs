@@ -102,11 +102,14 @@ impl Engine {
         let Reading { looks, trust, requests, .. } = remote;
         let latest = looks.latest.as_ref().ok_or(Unknown)?;
 
+        let signed_for = trust.authority.repository().map(str::to_owned);
         if trust.step(cx, state, latest)? {
             // What counts may have changed, so everything is read again. The cursor keeps it from being acted on again.
             requests.start_over();
             work.claims.trust_changed(trust.is_shared(cx));
-            publishing.results.sign_anew();
+            if trust.authority.repository() != signed_for.as_deref() {
+                publishing.results.sign_anew();
+            }
             cx.facts.published.clear();
             tracking.replan();
         }
@@ -249,7 +252,8 @@ impl Publishing {
                 let is_done = results.is_published(settled) && !logs.is_owed(settled);
                 (is_done && closer.is_closed(id), results.is_written(settled) && results.is_behind())
             };
-            if !is_done && !(is_in_mirror && excess > 0) {
+            let is_spare = is_in_mirror && excess > 0;
+            if !is_done && !is_spare {
                 return true;
             }
             excess = excess.saturating_sub(1);

@@ -85,7 +85,7 @@ pub enum Answer {
     /// By trailer.
     Landings(Arc<BTreeMap<String, Oid>>),
     /// None or one; or two, where ours lies beside a newer release's.
-    Checks(Arc<Vec<Result<Opened<Checks>, Ignored>>>),
+    Checks(CheckRecords),
     Profile(Option<Arc<Opened<Profile>>>),
     Requests(Requests),
     Grants(bool),
@@ -122,3 +122,5 @@ pub enum Requests {
     /// `head` is no commit in the mirror, or `after` is not among its first parents.
     Unrelated,
 }
+
+pub type CheckRecords = Arc<Vec<Result<Opened<Checks>, Ignored>>>;

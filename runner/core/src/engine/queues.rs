@@ -97,6 +97,10 @@ impl Queues {
         self.has_strays_to_answer || self.lines.values().any(can_move)
     }
 
+    pub fn remembered(&self) -> usize {
+        self.lines.len() + self.assessor.remembered()
+    }
+
     pub fn has_ejected(&self) -> bool {
         self.writer.has_ejected
     }

@@ -23,6 +23,10 @@ pub struct Reconciler {
 }
 
 impl Reconciler {
+    pub fn remembered(&self) -> usize {
+        self.unclaimed.len()
+    }
+
     pub fn step(&mut self, cx: &mut Context, view: &View, board: &mut Board, claims: &mut Claimer, runs: &Runs) {
         self.unclaimed.retain(|id, _| board.find(id).is_some_and(Work::is_pending));
         let mut index = 0;

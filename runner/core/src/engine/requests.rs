@@ -12,7 +12,6 @@ use crate::record::Authority;
 use crate::state::RepoState;
 use crate::text;
 
-const REF: &str = "refs/knotless/requests";
 /// A runner with no memory of a repository honours only reruns as recent as this.
 const FIRST_SIGHT_RERUNS: Duration = Duration::from_secs(24 * 3600);
 
@@ -48,15 +47,16 @@ impl RequestReader {
         let is_whole = self.replay(cx, state, authority)? && self.read_up_to(cx, state, authority, head)?;
 
         self.rejected = (!is_whole).then(|| head.cloned());
+        let name = cx.settings.requests_ref;
         if !is_whole {
             let read = self.ledger.head.as_ref().or(state.requests.as_ref()).map_or("", Oid::as_str);
-            let restore = format!("{} {read}:{REF}", cx.settings.restore_command);
+            let restore = format!("{} {read}:{name}", cx.settings.restore_command);
             let message = format!(
-                "{REF} was rewound or deleted; it is ignored and nothing lands until it is restored: {restore}"
+                "{name} was rewound or deleted; it is ignored and nothing lands until it is restored: {restore}"
             );
             self.rewind.raise(cx, &message);
         } else if self.rewind.clear() {
-            cx.info(&format!("{REF} is whole again"));
+            cx.info(&format!("{name} is whole again"));
         }
         Ok(())
     }

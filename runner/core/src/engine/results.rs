@@ -136,7 +136,7 @@ impl Results {
         Ok(Some(origin))
     }
 
-    /// The repository's id, which every signature covers, may have changed.
+    /// The repository's id, which every signature covers, has changed.
     pub fn sign_anew(&mut self) {
         self.sent.retain(|_, check| check.status.has_ended());
         self.profile = None;
@@ -162,6 +162,10 @@ impl Results {
 
     pub fn published_profile(&self) -> Option<&Profile> {
         self.profile.as_ref().filter(|_| self.remote == Remote::Level)
+    }
+
+    pub fn remembered(&self) -> usize {
+        self.sent.len() + self.written.len() + self.inherited.len()
     }
 
     pub fn forget(&mut self, id: &CheckId) {

@@ -86,6 +86,10 @@ impl Runs {
         self.runs.get(id).map_or(0, |run| run.log_bytes)
     }
 
+    pub fn remembered(&self) -> usize {
+        self.runs.len() + self.started.len()
+    }
+
     pub fn forget(&mut self, id: &CheckId) {
         self.started.remove(id);
     }

@@ -242,7 +242,7 @@ impl Scheduler<'_> {
         let files = match cx.workflows(&work.source.commit)? {
             Workflows::Found(files) => files,
             _ if target.pushed_ref().is_some() && !self.view.is_tip(&target) => return Ok(Start::Never(GONE)),
-            _ => return Err(cx.found_missing(&work.source.commit)),
+            _ => return Err(cx.facts.found_missing(&work.source.commit)),
         };
         let name = &work.id().workflow;
         let Some(file) = files.iter().find(|file| file.name == *name) else {

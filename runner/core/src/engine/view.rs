@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::context::{Context, Mark};
-use super::facts::Known;
+use super::facts::{Known, Published};
 use super::io::Look;
 use super::proofs::SecretScope;
 use crate::check::{Check, Target};
@@ -31,16 +31,6 @@ pub enum RequestsRead {
     NotYet,
     Whole,
     Rewound,
-}
-
-/// What the runners have recorded of one commit.
-#[derive(Default)]
-pub struct Published {
-    pub verified: Vec<Check>,
-    /// With no trust file.
-    pub unverified: Vec<Check>,
-    /// A later release of this runner recorded something here, which this one cannot read.
-    pub has_own_newer: bool,
 }
 
 impl View<'_> {

@@ -10,12 +10,7 @@ use crate::people::PullState;
 use crate::world::World;
 
 impl World {
-    /// Nothing is pending on the remote or in any runner.
-    pub(crate) fn has_ended_all_work(&self) -> bool {
-        self.machines.iter().all(|machine| machine.process.as_ref().is_some_and(|process| process.engine.is_idle()))
-            && self.unfinished().is_none()
-    }
-
+    /// Something that is pending on the remote or in a runner.
     pub(crate) fn unfinished(&self) -> Option<String> {
         let mut numbered = (1..).zip(&self.people.pulls);
         if let Some((number, _)) = numbered.find(|(_, pull)| matches!(pull.state, PullState::Queued(_))) {
@@ -24,8 +19,18 @@ impl World {
         if let Some(check) = self.remote.checks().find(|check| !check.status.has_ended()) {
             return Some(format!("{} is still {} by {}: {}", check.id, check.status, check.runner, check.reason));
         }
-        let claims = self.remote.claims().find(|claims| !claims.held.is_empty())?;
-        Some(format!("{} still claims {:?}", claims.runner, claims.held))
+        if let Some(claims) = self.remote.claims().find(|claims| !claims.held.is_empty()) {
+            return Some(format!("{} still claims {:?}", claims.runner, claims.held));
+        }
+        self.machines.iter().find_map(|machine| match machine.process.as_ref().map(|process| &process.engine) {
+            Some(engine) if engine.is_idle() && engine.remembered() == 0 => None,
+            Some(engine) => {
+                let status = engine.status();
+                let (kept, troubles) = (engine.remembered(), &status.troubles);
+                Some(format!("{} keeps {kept} things in memory: {:?} {troubles:?}", machine.name, status.checks))
+            }
+            None => Some(format!("{} is down", machine.name)),
+        })
     }
 
     /// `seen` has the refs as they were at first sight.

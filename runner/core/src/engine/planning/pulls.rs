@@ -76,6 +76,6 @@ pub fn pull_plan(cx: &mut Context, pull: &Pull, base: &Oid, head: &Oid) -> Known
             }
             Ok(PullPlan { plan, conflicts: Some(files), is_empty: false })
         }
-        Merge::Missing => Err(cx.found_missing(head)),
+        Merge::Missing => Err(cx.facts.found_missing(head)),
     }
 }

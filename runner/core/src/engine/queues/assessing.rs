@@ -46,6 +46,10 @@ impl Assessor {
         self.batches.contains_key(commit)
     }
 
+    pub fn remembered(&self) -> usize {
+        self.pulls.len() + self.batches.len() + self.unlucky.len()
+    }
+
     pub fn retain(&mut self, batches: &BTreeSet<&Oid>, is_queued: impl Fn(&str, &Oid) -> bool) {
         self.batches.retain(|commit, _| batches.contains(commit));
         self.pulls.retain(|(request, tip), _| is_queued(request, tip));
