@@ -42,8 +42,8 @@ pub struct Checker {
     batches: HashMap<Oid, Batch>,
     refusals: HashMap<Oid, u32>,
     rations: HashMap<usize, Ration>,
-    /// A runner's state has gone back in time.
-    has_lost_state: bool,
+    /// A runner's state could not be stored or has gone back in time, or the remote has lost logs.
+    pub may_lose_logs: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -202,7 +202,7 @@ impl Checker {
 
     /// Nothing can remember a deploy that neither the remote nor the disk knows of.
     pub fn state_lost(&mut self, machine: usize, remote: &Remote) {
-        self.has_lost_state = true;
+        self.may_lose_logs = true;
         let has_claims = remote.backup.as_ref().unwrap_or(&remote.refs).claims.is_some();
         for deploy in self.deploys.iter_mut().filter(|deploy| deploy.machine == machine && !has_claims) {
             deploy.is_forgotten |=

@@ -112,9 +112,10 @@ pub struct Process {
 }
 
 impl Machine {
-    /// No step is at work, and nothing waits for the machine to go on.
-    pub fn is_still(&self) -> bool {
-        self.process.as_ref().is_none_or(|process| process.sandboxes.values().all(Sandbox::is_held))
+    /// No step is at work, and it has not been paused since then.
+    pub fn is_still(&self, since: Duration) -> bool {
+        let is_still = |process: &Process| process.sandboxes.values().all(Sandbox::is_held);
+        self.process.as_ref().is_none_or(|process| process.paused_until <= since && is_still(process))
     }
 
     /// As it would be read back.
@@ -479,6 +480,7 @@ impl World {
         self.in_process(index, delay, move |world| {
             let disk = &mut world.machines[index].disk;
             if disk.room == Room::None {
+                world.checker.may_lose_logs = true;
                 return world.deliver(index, Input::Saved(Err("No space left on device".to_owned())));
             }
             disk.state = Some(Rc::new(state));

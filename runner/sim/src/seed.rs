@@ -62,6 +62,11 @@ fn play(world: &mut World) {
 
     heal(world, &cast);
     if !world.run_to_rest(|world| world.unfinished().is_none()) {
+        for runner in cast.runners.iter().filter(|runner| world.is_running(runner)).collect::<Vec<_>>() {
+            for (check, stage) in world.status(runner).checks {
+                tell!(world, "{runner} has {} as {stage:?}: {}", check.id, check.reason);
+            }
+        }
         let what = world.unfinished().unwrap_or_else(|| "the runners never stop pushing".to_owned());
         return world.checker.violated(format!("the work does not end: {what}"));
     }

@@ -146,7 +146,8 @@ impl World {
         self.last_stir = self.now;
         while self.now < limit && self.checker.is_content() {
             self.advance(QUIET / 4);
-            if self.now >= self.last_stir + QUIET && self.machines.iter().all(Machine::is_still) && is_done(self) {
+            let is_still = |machine: &Machine| machine.is_still(self.now - QUIET);
+            if self.now >= self.last_stir + QUIET && self.machines.iter().all(is_still) && is_done(self) {
                 return true;
             }
         }
@@ -191,6 +192,7 @@ impl World {
     pub fn restore_remote(&mut self) {
         if let Some(refs) = self.remote.backup.take() {
             tell!(self, "the remote is restored");
+            self.checker.may_lose_logs |= !self.remote.refs.logs.is_empty();
             self.remote.refs = refs;
             self.poke_all();
         }

@@ -130,6 +130,13 @@ impl Work {
         self.stage = Stage::Started;
     }
 
+    /// For a run that only its published record tells of, which may lag behind what it did.
+    pub fn take_as_started(&mut self, record: Check) {
+        debug_assert!(self.is_pending());
+        self.check = Check { exposed: record.exposed || self.rules.may_deploy, ..record };
+        self.stage = Stage::Started;
+    }
+
     /// For a run in which no step began, or one that another runner has let go.
     pub fn wait_again(&mut self) {
         debug_assert!(self.is_pending());

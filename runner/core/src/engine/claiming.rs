@@ -24,11 +24,13 @@ pub struct Claimer {
     /// Where it is not, all work is ours, and nothing is claimed.
     pub is_shared: bool,
     rivals: Rivals,
-    /// Our record as the remote has it, which at first is an earlier life's.
+    /// Our record as the remote last had it, which at first is an earlier life's.
     own: Claims,
     /// `None` until the ref has been read.
     version: Option<Version>,
     is_outdated: bool,
+    /// The remote has lost `own`.
+    is_lost: bool,
     /// The keys of `own` that this life has pushed, and when each first was.
     won: BTreeMap<ClaimKey, Mark>,
     /// When this life last added to `own.deploys`.
@@ -65,6 +67,7 @@ impl Claimer {
             own: Claims { runner: runner.clone(), nonce: String::new(), counter: 0, held, deploys },
             version: None,
             is_outdated: true,
+            is_lost: false,
             won: BTreeMap::new(),
             announced: Mark::default(),
             renewed: None,
@@ -192,7 +195,7 @@ impl Claimer {
             }
             return;
         }
-        if needed == self.own.held && new_deploys.is_empty() && !self.is_renewal_due(cx) {
+        if needed == self.own.held && new_deploys.is_empty() && !self.is_lost && !self.is_renewal_due(cx) {
             self.lane.succeeded();
             return;
         }
@@ -233,6 +236,7 @@ impl Claimer {
             Ok(found) => found,
             Err(why) => return self.failed(cx, &why),
         };
+        let mut own_counter = 0;
         for (runner, record) in found.records {
             let accepted = record.and_then(|record| match authority.runner(&runner, &record)? {
                 Verification::Verified if record.body.runner == runner => Ok(record.body),
@@ -240,7 +244,10 @@ impl Claimer {
                 Verification::Unverified => Err(Ignored::NoTrust),
             });
             match accepted {
-                Ok(claims) if runner == self.own.runner => self.adopt(cx, claims),
+                Ok(claims) if runner == self.own.runner => {
+                    own_counter = claims.counter;
+                    self.adopt(cx, claims);
+                }
                 Ok(claims) => {
                     if !self.rivals.observe(claims, cx.now.steady) {
                         cx.warn_once(format!("ignored the claims of {runner}: they were rewound to an older record"));
@@ -248,6 +255,11 @@ impl Claimer {
                 }
                 Err(why) => cx.warn_once(format!("ignored the claims under the name {runner}: {why}")),
             }
+        }
+
+        self.is_lost = own_counter < self.own.counter;
+        if self.is_lost {
+            (self.renewed, self.confirmed) = (None, None);
         }
 
         // A race that somebody else won is no fault.
@@ -303,6 +315,7 @@ impl Claimer {
             cx.look_again();
         }
         self.own = claims;
+        self.is_lost = false;
         self.renewed = Some((began, mark));
         self.version = Some(Version { head: Some(head), current_at: began.steady, learnt: mark });
         self.lane.succeeded();

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::context::Context;
 use super::io::Effect;
+use super::saving::{Saver, Ticket};
 use crate::board::Board;
 use crate::cause::Kind;
 use crate::check::{Check, CheckId, LogRef, Status, Target};
@@ -16,6 +17,8 @@ const AT_ONCE: usize = 16;
 pub struct Closer {
     under_way: HashSet<CheckId>,
     closed: HashSet<CheckId>,
+    /// For the save that has the last of them as ended.
+    saved: Option<Ticket>,
     /// For `--once`: the latest attempts, and whether they passed.
     results: HashMap<(Target, String), (u32, bool)>,
 }
@@ -23,6 +26,11 @@ pub struct Closer {
 impl Closer {
     pub fn is_busy(&self) -> bool {
         !self.under_way.is_empty()
+    }
+
+    /// Results may go. A restart that found one published and not stored would never send the rest of its log.
+    pub fn has_settled(&self, saver: &Saver) -> bool {
+        !self.is_busy() && (saver.is_failing() || self.saved.is_none_or(|ticket| saver.permit(ticket).is_some()))
     }
 
     pub fn is_closed(&self, id: &CheckId) -> bool {
@@ -41,13 +49,14 @@ impl Closer {
         self.closed.remove(id);
     }
 
-    pub fn step(&mut self, cx: &mut Context, board: &Board) {
+    pub fn step(&mut self, cx: &mut Context, board: &Board, saver: &mut Saver) {
         for work in board.iter().filter(|work| work.has_ended()) {
             if self.under_way.len() >= AT_ONCE {
                 return;
             }
             if !self.is_closed(work.id()) && !self.under_way.contains(work.id()) {
                 self.close(cx, &work.check);
+                self.saved = Some(saver.request());
             }
         }
     }

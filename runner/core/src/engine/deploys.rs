@@ -21,9 +21,6 @@ pub enum Objection {
 ///
 /// One that was never on the board comes after all that is: its commit was the tip while we were not looking.
 pub fn place(cx: &mut Context, view: &View, state: &mut RepoState, claims: &Claimer) {
-    if !claims.has_read() {
-        return;
-    }
     let is_covered = claims.is_covered_by(view.began, view.look.claims.as_ref());
     let announced: Vec<_> = claims.deploys().map(|(_, id)| (id.key(), id)).collect();
     state.deploys.retain(|placed, _| announced.iter().any(|(key, _)| key == placed));

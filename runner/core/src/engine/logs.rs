@@ -201,6 +201,10 @@ impl Logs {
             }
             Ok((Written { pushed: Pushed::Refused(why), .. }, _)) => why,
             Ok((Written { pushed: Pushed::Stale, .. }, _)) => "its ref is locked".to_owned(),
+            Err(_) if cx.host.disk_full.is_some() => {
+                self.lane.failed(cx);
+                return false;
+            }
             // A proxy that limits a push's size often just hangs up. A look tells that from an outage.
             Ok((Written { pushed: Pushed::Failed(why), .. }, _)) | Err(why) => {
                 cx.look_again();

@@ -7,7 +7,7 @@ use super::facts::{Known, Unknown};
 use super::io::{Effect, Host};
 use super::looks::Looks;
 use super::results::Notices;
-use super::saving::Ticket;
+use super::saving::{Saver, Ticket};
 use super::scheduling::{self, Demand, Scheduler};
 use super::view::{RequestsRead, View};
 use super::{Engine, Publishing, Reading, Working, deploys, logs, planning, queues, reconcile};
@@ -37,8 +37,10 @@ pub struct Tracking {
 
 #[derive(Clone, Copy, Default)]
 enum Startup {
-    /// An earlier life's claims and pending checks are not yet accounted for.
+    /// The stored board has yet to be compared with our own records.
     #[default]
+    CatchingUp,
+    /// An earlier life's claims and pending checks are not yet accounted for.
     Inheriting,
     Saving(Ticket),
     Watching,
@@ -130,7 +132,7 @@ impl Engine {
         let Working { claims, reconciler, queues, runs } = work;
         let Some((latest, requests_read)) = looks.latest.as_ref().zip(requests_read) else {
             runs.step(cx, None, state, claims, saver);
-            publishing.closer.step(cx, &state.board);
+            publishing.closer.step(cx, &state.board, saver);
             tracking.has_unpublished = state.board.iter().any(|work| !publishing.results.is_published(work));
             return;
         };
@@ -145,22 +147,28 @@ impl Engine {
             own_checks: publishing.results.head.clone(),
         };
 
+        if matches!(tracking.life, Startup::CatchingUp) {
+            if reconcile::catch_up(cx, view, &mut state.board).is_err() {
+                tracking.has_unpublished = true;
+                return;
+            }
+            tracking.life = Startup::Inheriting;
+        }
+
         // A look is judged together with the claims of its own time.
-        if !claims.is_catching_up() {
+        if claims.has_read() && !claims.is_catching_up() {
             deploys::place(cx, view, state, claims);
             if !tracking.is_planned && cx.is_working() {
                 tracking.is_planned = planning::step(cx, view, state, &mut requests.reruns).is_ok();
                 requests.mark_read(state);
             }
-            if claims.has_read() {
-                reconciler.step(cx, view, &mut state.board, claims, runs);
-            }
+            reconciler.step(cx, view, &mut state.board, claims, runs);
             if cx.is_working() {
                 let results = &publishing.results;
                 queues.step(cx, state, queues::Neighbours { view, claims, results, saver });
             }
             scheduling::unpark(cx, view, &mut state.board, &mut tracking.token_has_worked);
-            if claims.has_read() && view.is_after(cx, tracking.awaited_look) {
+            if view.is_after(cx, tracking.awaited_look) {
                 let pulls_before = state.pulls.len();
                 tracking.demand = Scheduler { view, claims, runs, saver, queues }.step(cx, state);
                 tracking.is_planned &= state.pulls.len() == pulls_before;
@@ -185,7 +193,7 @@ impl Engine {
         }
 
         runs.step(cx, Some(view), state, claims, saver);
-        tracking.has_unpublished = publishing.step(cx, view, state, work);
+        tracking.has_unpublished = publishing.step(cx, view, state, work, saver);
     }
 
     fn keep_claims(&mut self) {
@@ -211,7 +219,7 @@ impl Engine {
         if cx.is_working() {
             needed.extend(work.queues.claims());
         }
-        if matches!(tracking.life, Startup::Inheriting) {
+        if matches!(tracking.life, Startup::CatchingUp | Startup::Inheriting) {
             needed.extend(claims.held().cloned());
         }
 
@@ -222,14 +230,14 @@ impl Engine {
 
 impl Publishing {
     /// Tells whether any check is still to be published.
-    fn step(&mut self, cx: &mut Context, view: &View, state: &mut RepoState, work: &mut Working) -> bool {
+    fn step(&mut self, cx: &mut Context, view: &View, state: &mut RepoState, work: &mut Working, saver: &mut Saver) -> bool {
         let Self { closer, results, logs, ration } = self;
-        closer.step(cx, &state.board);
+        closer.step(cx, &state.board, saver);
         logs.step(cx, view, &mut state.board, logs::Neighbours { runs: &work.runs, closer, results, ration });
 
         // A result vouches for its log, and goes together with all else that is known of its commit.
         let notices = Notices { pauses: work.queues.pauses(), logs_owed: logs.owed(&state.board) };
-        let has_unpublished = closer.is_busy() || results.step(cx, view, state, ration, notices).unwrap_or(true);
+        let has_unpublished = !closer.has_settled(saver) || results.step(cx, view, state, ration, notices).unwrap_or(true);
         self.forget(cx, view, state, work);
         has_unpublished
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::claiming::Claimer;
 use super::context::Context;
-use super::facts::Known;
+use super::facts::{Known, Unknown};
 use super::runs::Runs;
 use super::view::View;
 use crate::board::{Board, Source, Stage, Work};
@@ -62,7 +62,7 @@ impl Reconciler {
             return;
         }
 
-        // The state may be from a backup that knows nothing of a run that our own records tell of.
+        // Work that was planned anew, after the state was lost, knows nothing of a run that our own records tell of.
         let own = records.clone().find(|check| check.id == id && check.runner == runner);
         let is_this_lifes = runs.has_started(&id);
         let was_running = own.is_some_and(|own| own.status == Status::Running) && !is_this_lifes;
@@ -172,6 +172,24 @@ fn give_way(cx: &Context, board: &mut Board, index: usize, other: &Check) {
         watched.cancel.clone_from(&work.cancel);
         board.add(watched);
     }
+}
+
+/// The state may be from a backup. Call it before anything on the board is cancelled or published, which would
+/// overwrite what our own records know better.
+pub fn catch_up(cx: &mut Context, view: &View, board: &mut Board) -> Known<()> {
+    let mut result = Ok(());
+    for work in board.iter_mut().filter(|work| work.is_pending()) {
+        let Ok(records) = view.own_records(cx, &work.id().target.commit) else {
+            result = Err(Unknown);
+            continue;
+        };
+        match records.into_iter().find(|own| own.id == *work.id() && own.cause != Some(Kind::NoRunner)) {
+            Some(own) if own.status.has_ended() => work.give_way(),
+            Some(own) if own.status == Status::Running && !work.is_started() => work.take_as_started(own),
+            _ => {}
+        }
+    }
+    result
 }
 
 /// Ends the checks that our records show as pending at these commits, or as deploying, and that the board has lost.

@@ -208,6 +208,8 @@ impl Results {
             self.progress_due = None;
         }
         if !is_urgent && !has_progress && self.remote == Remote::Level {
+            // What could not be written is wanted no more.
+            self.lane.succeeded();
             return Ok(false);
         }
         if !view.is_reachable || !self.lane.is_open(cx) {

@@ -27,7 +27,8 @@ impl World {
             Some(engine) => {
                 let status = engine.status();
                 let (kept, troubles) = (engine.remembered(), &status.troubles);
-                Some(format!("{} keeps {kept} things in memory: {:?} {troubles:?}", machine.name, status.checks))
+                let checks: Vec<_> = status.checks.iter().map(|(check, stage)| (check.id.to_string(), stage)).collect();
+                Some(format!("{} is not idle, with {kept} things in memory: {checks:?} {troubles:?}", machine.name))
             }
             None => Some(format!("{} is down", machine.name)),
         })
@@ -80,7 +81,7 @@ impl World {
     fn missing_log(&self) -> Option<String> {
         let is_missing = |check: &&Check| check.log.as_ref().map(|log| log.bytes) > self.remote.log_bytes(check);
         let check = self.remote.checks().filter(|check| check.log_note.is_none()).find(is_missing)?;
-        (!self.checker.has_lost_state)
+        (!self.checker.may_lose_logs)
             .then(|| format!("the log of {} by {} is not on the remote", check.id, check.runner))
     }
 

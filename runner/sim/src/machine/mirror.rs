@@ -68,6 +68,7 @@ impl World {
         let is_new = machine.disk.mirror.is_none();
         let mirror = machine.disk.mirror.get_or_insert_default();
         if is_new || process.opened.is_none() {
+            self.checker.published(index, false);
             let generation = process.opened.as_ref().map_or(0, |opened| opened.generation + 1);
             let (checks, logs) = (mirror.own_checks.clone(), mirror.own_logs.clone());
             process.opened = Some(MirrorState { generation, checks, logs });

@@ -20,6 +20,9 @@ use crate::time::Moment;
 /// By the number of attempts so far. The first retry is made at once.
 const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(600));
 
+/// Between attempts that count against a pull, and that an outage of a registry or of the cluster may have ended.
+const OUTAGE: Duration = Duration::from_secs(60);
+
 #[derive(Default)]
 pub struct Assessor {
     /// By request and base commit.
@@ -199,18 +202,18 @@ impl Assessor {
         let is_token = check.cause == Some(Kind::Token);
         // What is parked is retried when its fault is over, by its own runner. That one may have left.
         let is_parked = work.is_some_and(|work| work.parked_by().is_some());
-        let is_theirs = is_token && check.runner != cx.settings.runner;
-        let pause = RETRY.pause_after(check.id.attempt.saturating_sub(1)).max(if is_theirs {
-            cx.settings.claim_timeout
-        } else {
-            Duration::ZERO
-        });
+        let least = match check.cause {
+            Some(Kind::Token) if check.runner != cx.settings.runner => cx.settings.claim_timeout,
+            Some(Kind::Image | Kind::Sandbox) if !check.is_blameless() => OUTAGE,
+            _ => Duration::ZERO,
+        };
+        let pause = RETRY.pause_after(check.id.attempt.saturating_sub(1)).max(least);
         let is_held = is_parked || is_token && cx.host.credentials.is_rejected;
         if !is_held && cx.is_due(since + pause) {
             return true;
         }
 
-        if check.status == Status::Error && check.is_blameless() {
+        if check.status == Status::Error && (check.is_blameless() || !least.is_zero()) {
             let why = format!("{} is tried again later: {}", check.id.workflow, check.reason);
             let is_brief = !is_held && (check.id.attempt as usize) < ATTEMPTS;
             self.waits_for.get_or_insert(Pause { why, is_brief });
