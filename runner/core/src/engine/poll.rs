@@ -153,7 +153,8 @@ impl Engine {
                 requests.mark_read(state);
             }
             if claims.has_read() {
-                reconciler.step(cx, view, &mut state.board, claims, runs);
+                let is_planning = !tracking.is_planned && cx.is_working() && cx.facts.is_incomplete();
+                reconciler.step(cx, view, &mut state.board, claims, runs, is_planning);
             }
             if cx.is_working() {
                 let results = &publishing.results;

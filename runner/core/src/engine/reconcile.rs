@@ -27,12 +27,24 @@ impl Reconciler {
         self.unclaimed.len()
     }
 
-    pub fn step(&mut self, cx: &mut Context, view: &View, board: &mut Board, claims: &mut Claimer, runs: &Runs) {
+    /// `is_planning`: the look's pushes are not all on the board yet, and soon will be.
+    pub fn step(
+        &mut self,
+        cx: &mut Context,
+        view: &View,
+        board: &mut Board,
+        claims: &mut Claimer,
+        runs: &Runs,
+        is_planning: bool,
+    ) {
         self.unclaimed.retain(|id, _| board.find(id).is_some_and(Work::is_pending));
         let mut index = 0;
         // The board may grow meanwhile.
         while let Some(work) = board.get(index) {
+            // A run that a kill broke is not retried if one of those pushes supersedes it.
+            let awaits_plan = is_planning && work.is_started() && !runs.is_live(work.id());
             if work.is_pending()
+                && !awaits_plan
                 && let Ok(published) = view.published(cx, &work.id().target.commit)
             {
                 let records = published.verified.iter().filter(|check| check.cause != Some(Kind::NoRunner));
