@@ -466,11 +466,15 @@ impl World {
             Effect::Signal(id, signal) => self.signal_run(index, &id, signal),
             Effect::Expose(id, answer) => self.expose_run(index, &id, answer.map(drop)),
             Effect::Close(check) => self.close_log(index, *check),
-            Effect::Info(line) | Effect::Warn(line) if self.story.is_some() => {
-                tell!(self, "    {}: {line}", self.machines[index].name);
-                self.machines[index].log.push(line);
-            }
-            Effect::Info(_) | Effect::Warn(_) => {}
+            Effect::Info(line) => self.add_to_log(index, "", &line),
+            Effect::Warn(line) => self.add_to_log(index, "WARN ", &line),
+        }
+    }
+
+    fn add_to_log(&mut self, index: usize, level: &str, line: &str) {
+        if self.story.is_some() {
+            tell!(self, "    {}: {level}{line}", self.machines[index].name);
+            self.machines[index].log.push(format!("{level}{line}"));
         }
     }
 

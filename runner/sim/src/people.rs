@@ -5,12 +5,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use knotless_core::check::{CheckId, Target};
+use knotless_core::ledger::Ledger;
 use knotless_core::names::RefName;
 use knotless_core::oid::{Oid, full_ref};
-use knotless_core::record::Checks;
+use knotless_core::record::{Authority, Checks};
 use knotless_core::request::{Action, Author, Outcome, Proposal, Request, Sealed};
 use knotless_core::time::Timestamp;
-use knotless_core::{trust, workflow};
+use knotless_core::trust::{self, Trust};
+use knotless_core::workflow;
 
 use crate::git::Tree;
 use crate::machine::EPOCH;
@@ -206,6 +208,18 @@ impl World {
 
     pub fn pull(&self, pull: u64) -> &PullState {
         &self.people.pulls[pull as usize - 1].state
+    }
+
+    /// What a command such as `show` reads from the requests, under the trust file of `main`.
+    pub fn ledger(&self) -> Ledger {
+        let parse = |text: Rc<str>| Trust::parse(text.as_bytes()).expect("the trust file is sound");
+        let authority =
+            Authority { trust: self.file(&self.tip("main"), trust::FILE).map_or(Trust::Absent, parse), own: None };
+        let mut ledger = Ledger::default();
+        for (commit, text) in self.request_texts().into_iter().rev() {
+            ledger.apply(commit, Signed::from_text(text).open(), &authority);
+        }
+        ledger
     }
 
     /// Waits for it, and gives its squash commit.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
-use knotless_core::check::{Check, Status};
+use knotless_core::check::Check;
 use knotless_core::oid::Oid;
 
 use crate::checker::{Checker, Deploy, Totals};
@@ -115,10 +115,6 @@ impl World {
         while self.checker.is_content() && self.step(limit) {}
     }
 
-    pub fn elapsed(&self) -> Duration {
-        self.now
-    }
-
     /// Stops at the very event after which it holds.
     #[track_caller]
     pub fn wait_until(&mut self, what: &str, holds: impl Fn(&Self) -> bool) {
@@ -216,10 +212,6 @@ impl World {
     #[track_caller]
     pub fn check(&self, commit: &Oid, workflow: &str) -> Check {
         self.attempts(commit, workflow).pop().unwrap_or_else(|| panic!("{} has no check {workflow}", commit.short()))
-    }
-
-    pub fn has_status(&self, commit: &Oid, workflow: &str, status: Status) -> bool {
-        self.attempts(commit, workflow).last().is_some_and(|check| check.status == status)
     }
 
     /// How much of its log the remote has.

@@ -1,0 +1,19 @@
+//! The engine's decisions, each as a short story in the simulator. What git and the cluster really do is in `e2e`.
+
+mod deploys;
+mod disk;
+mod ejections;
+mod forged;
+mod killed;
+mod killed_landing;
+mod landing;
+mod logs;
+mod maintainers;
+mod pulls;
+mod remote;
+mod runners;
+mod signals;
+mod support;
+mod tokens;
+mod watching;
+mod workflow_keys;
