@@ -13,7 +13,7 @@ stage "Installing"
 ((EUID == 0)) || die "the live tests need root; without it, run: cargo test --workspace --exclude e2e"
 need_rust rustfmt clippy
 need_packages git:git ssh-keygen:openssh-client cc:build-essential shellcheck:shellcheck curl:curl \
-  systemd-nspawn:systemd-container systemd-analyze:systemd chromium:chromium faketime:faketime \
+  systemd-nspawn:systemd-container systemd-analyze:systemd chromium:chromium \
   readelf:binutils openssl:openssl setpriv:util-linux mount:mount
 scripts/cluster.sh install
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use e2e::{GATE, Signal, World, lab, one_step, wait_until};
+use e2e::{Signal, World, lab, one_step, wait_until};
 use serde_json::json;
 
 use crate::support::{ends, held, is_retried, name_of, pushed};
@@ -75,30 +75,17 @@ fn an_eviction_is_an_error_and_is_retried() {
 }
 
 #[test]
-fn a_pod_that_the_kubelet_evicts_every_time_is_retried_only_once() {
+fn a_finish_step_that_the_kubelet_evicts_is_an_error_that_prints_the_rerun_command() {
     let world = World::on_kubernetes();
     let limits = json!({"limits": [{"type": "Container", "default": {"ephemeral-storage": "20Mi"}}]});
     world
         .namespace()
         .apply(&json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "disk"}, "spec": limits}));
+    let workflow = "on: push\nsteps:\n- finish: true\n  run: head -c 50000000 /dev/zero >big; sleep 600";
 
-    let (_runner, commit) = pushed(&world, &one_step("head -c 50000000 /dev/zero >big; sleep 600"), &[]);
+    let (mut runner, commit) = pushed(&world, workflow, &[]);
 
-    world.result(&commit, "ci").is("error", &["evicted", "ephemeral"]);
-    world.result_of_attempt(&commit, "ci", 2).is("error", &["evicted"]);
-    world.assert_nothing_left();
-    assert_eq!(world.attempts(&commit, "ci").len(), 2);
-}
-
-#[test]
-fn a_run_that_began_a_finish_step_is_not_retried_and_prints_the_rerun_command() {
-    let world = World::on_kubernetes();
-    let (mut runner, commit) = pushed(&world, &format!("on: {{push: }}\nsteps:\n- finish: true\n  run: {GATE}"), &[]);
-    world.wait_at_gate();
-
-    evict(&world);
-
-    ends(&world, &mut runner, &commit, "error", &["evicted"]);
+    ends(&world, &mut runner, &commit, "error", &["evicted", "ephemeral"]);
     world.log(&commit, "ci").says(&["knotless-run rerun", "--workflow ci"]);
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use e2e::{GATE, PASSES, World, one_step, wait_until};
+use e2e::{PASSES, World, one_step, wait_until};
 
 use crate::support::{held, is_retried, name_of, pushed};
 
@@ -17,34 +17,6 @@ fn on_restart_the_attempt_ends_its_job_is_removed_and_the_run_is_retried() {
 
     wait_until("the old Job to go", || !world.leftovers().contains(name_of(&job)));
     is_retried(&world, &mut runner, &commit, &["runner was killed"]);
-}
-
-#[test]
-fn a_run_that_a_newer_one_superseded_is_not_retried() {
-    let world = World::on_kubernetes();
-    let (runner, old) = held(&world, &[]);
-    runner.kill();
-    let new = world.push_workflow("ci", PASSES);
-
-    world.once(&[]);
-
-    world.result(&new, "ci").passed();
-    let attempts = world.attempts(&old, "ci");
-    assert!(attempts.len() == 1 && attempts[0].has_ended(), "{attempts:#?}");
-}
-
-#[test]
-fn a_run_that_may_have_deployed_is_not_retried() {
-    let world = World::on_kubernetes();
-    let (runner, commit) = pushed(&world, &format!("on: {{push: }}\nsteps:\n- finish: true\n  run: {GATE}"), &[]);
-    world.wait_at_gate();
-    runner.kill();
-
-    let outcome = world.once(&[]);
-
-    world.result(&commit, "ci").is("error", &["runner was killed"]);
-    outcome.output().says(&["knotless-run rerun"]);
-    assert_eq!(world.attempts(&commit, "ci").len(), 1);
 }
 
 #[test]

@@ -27,10 +27,6 @@ pub fn on_pull(script: &str) -> String {
     e2e::one_step(script).replacen("{push: }", "{pull: {base: main}}", 1)
 }
 
-fn preflight(script: &str) -> String {
-    format!("queue: first\n{}", on_pull(script))
-}
-
 /// `script` runs in batches alone.
 pub fn in_batches(script: &str) -> String {
     on_pull(&format!("if test $KNOTLESS_RUN_REF = refs/heads/main; then\n{script}\nfi"))
@@ -150,12 +146,7 @@ pub struct Hold(PathBuf);
 
 impl Hold {
     pub fn new(world: &World) -> Self {
-        Self::named(world, "hold")
-    }
-
-    /// For a test that needs several.
-    pub fn named(world: &World, name: &str) -> Self {
-        let hold = Self(world.root().join(name));
+        let hold = Self(world.root().join("hold"));
         std::fs::write(&hold.0, "").unwrap();
         std::fs::write(hold.0.with_extension("arrivals"), "").unwrap();
         hold

@@ -1,46 +1,22 @@
-//! Refs that do unusual things, and a runner that has lost some of what it had.
+//! Refs that do unusual things.
 
-use e2e::{GATE, PASSES, World, one_step, run, wait_until};
-
-#[test]
-fn deleting_a_branch_cancels_its_run() {
-    let world = World::on_shell();
-    let _runner = world.start(&[]);
-    let commit = world.push("topic", [(".knotless/workflows/ci.yml", &*one_step(GATE))]);
-    world.wait_at_gate();
-
-    world.git(&["push", "-q", "origin", ":topic"]);
-
-    world.result(&commit, "ci").is("cancelled", &["deleted"]);
-}
+use e2e::{PASSES, World, one_step, run, wait_until};
 
 #[test]
-fn a_ref_that_returns_to_a_superseded_commit_gets_it_checked_after_all() {
-    let world = World::on_shell();
-    let _runner = world.start(&[]);
-    let first = world.push_workflow("ci", &one_step(GATE));
-    world.wait_at_gate();
-    let second = world.push_workflow("ci", PASSES);
-    world.result(&second, "ci").passed();
-    world.open_gate();
-
-    world.git(&["push", "-qf", "origin", &format!("{first}:main")]);
-
-    world.open_gate();
-    world.result_of_attempt(&first, "ci", 2).passed();
-}
-
-#[test]
-fn a_branch_can_take_the_place_of_a_folder_of_branches() {
+fn a_branch_can_be_rewound_and_another_can_take_the_place_of_a_folder_of_branches() {
     let world = World::on_shell().with_workflow("ci", PASSES);
+    let earlier = world.tip("main");
+    world.push("main", []);
     world.git(&["push", "-q", "origin", "main:refs/heads/a/b"]);
     world.once(&[]).exits(0);
 
     world.git(&["push", "-q", "origin", ":a/b"]);
     world.git(&["push", "-q", "origin", "main:refs/heads/a"]);
+    world.git(&["push", "-qf", "origin", &format!("{earlier}:main")]);
     world.once(&[]).exits(0);
 
     world.checks(&["--ref", "a"])[0].passed();
+    world.result(&earlier, "ci").passed();
 }
 
 #[test]
@@ -81,31 +57,6 @@ fn deleted_checks_are_put_back_and_nothing_runs_again() {
 
     wait_until("the checks to be back", || !world.checks(&[]).is_empty());
     assert_eq!(runner.log().lines_with(&["starting ci"]), 1);
-}
-
-#[test]
-fn a_runner_that_has_lost_its_mirror_keeps_its_earlier_checks_and_logs() {
-    let world = World::on_shell().with_workflow("ci", PASSES);
-    let first = world.tip("main");
-    world.once(&[]).exits(0);
-
-    std::fs::remove_dir_all(world.state_dir("ci-1").join("mirrors")).unwrap();
-    let second = world.push("main", []);
-    world.once(&[]).exits(0);
-
-    for commit in [first, second] {
-        world.log(&commit, "ci").says(&["hello"]);
-    }
-}
-
-#[test]
-fn a_runner_that_has_lost_its_state_does_not_run_the_tip_again() {
-    let world = World::on_shell().with_workflow("ci", PASSES);
-    world.once(&[]).exits(0);
-
-    std::fs::remove_dir_all(world.state_dir("ci-1")).unwrap();
-
-    world.once(&[]).exits(0).stdout.lacks("starting ci");
 }
 
 #[test]

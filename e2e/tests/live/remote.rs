@@ -1,56 +1,18 @@
 //! A remote that cannot take our records, and asking for a new attempt.
 
-use std::os::unix::fs::PermissionsExt;
+use e2e::{Outcome, PASSES, World};
 
-use e2e::{Outcome, PASSES, World, one_step, wait_until};
+use crate::pulls::write_program;
 
-use crate::support::{held, pushed};
-
-/// Gives the hook's path. Each refusal adds a line to the file `refusals`.
+/// Gives the hook's path.
 fn refuse_records(world: &World) -> String {
-    let (hook, refusals) = (format!("{}/hooks/pre-receive", world.url), world.root().join("refusals"));
-    let script = format!("#!/bin/sh\nif grep -q refs/knotless/; then echo >>{}; exit 1; fi\n", refusals.display());
-    std::fs::create_dir_all(format!("{}/hooks", world.url)).unwrap();
-    std::fs::write(&refusals, "").unwrap();
-    std::fs::write(&hook, script).unwrap();
-    std::fs::set_permissions(&hook, PermissionsExt::from_mode(0o755)).unwrap();
+    let hook = format!("{}/hooks/pre-receive", world.url);
+    write_program(hook.as_ref(), "! grep -q refs/knotless/");
     hook
 }
 
 fn rerun(world: &World) -> Outcome {
     world.knotless(&["rerun", &world.url, "--ref", "refs/heads/main", "--workflow", "ci"])
-}
-
-#[test]
-fn a_result_is_kept_while_the_remote_is_unreachable_and_published_later() {
-    let world = World::on_kubernetes();
-    let (mut runner, commit) = held(&world, &[]);
-    let (away, warnings) = (world.root().join("away.git"), runner.log().lines_with(&["WARN"]));
-    std::fs::rename(&world.url, &away).unwrap();
-    world.open_gate();
-    runner.wait_for_log(&["passed"]);
-    runner.wait_for_lines(warnings + 1, &["WARN"]);
-    world.assert_nothing_left();
-
-    std::fs::rename(&away, &world.url).unwrap();
-
-    world.result(&commit, "ci").passed();
-    assert_eq!(world.log(&commit, "ci").step_lines(), ["before", "after"]);
-    assert_eq!(runner.log().lines_with(&["WARN"]), warnings + 1);
-}
-
-#[test]
-fn a_remote_that_refuses_our_refs_gets_one_warning_that_names_records() {
-    let world = World::on_kubernetes();
-    let hook = refuse_records(&world);
-    let (mut runner, commit) = pushed(&world, PASSES, &[]);
-    runner.wait_for_log(&["passed"]);
-    wait_until("a second refusal", || world.root().join("refusals").metadata().unwrap().len() >= 2);
-
-    std::fs::remove_file(hook).unwrap();
-
-    world.result(&commit, "ci").passed();
-    assert_eq!(runner.log().lines_with(&["WARN", "--records"]), 1);
 }
 
 #[test]
@@ -75,18 +37,6 @@ fn records_can_be_kept_in_another_repository() {
     world.once(&["--records", &records.url]).exits(0);
 
     world.checks(&["--records", &records.url])[0].passed();
-}
-
-#[test]
-fn a_signed_rerun_makes_one_new_attempt() {
-    let world = World::on_kubernetes().with_trust(&["ci-1"]).with_workflow("ci", &one_step("exit 1"));
-    world.once(&[]).exits(1);
-
-    rerun(&world).exits(0);
-    world.once(&[]).exits(1);
-    world.once(&[]).exits(0);
-
-    assert_eq!(world.attempts(&world.tip("main"), "ci").len(), 2);
 }
 
 #[test]

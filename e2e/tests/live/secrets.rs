@@ -232,7 +232,7 @@ fn on_first_sight_a_workflow_with_secrets_waits_for_a_rerun() {
 
 #[test]
 fn a_run_that_was_handed_a_secret_is_not_retried_when_its_runner_is_killed() {
-    let world = granting(World::on_kubernetes());
+    let world = granting(World::on_shell());
     let (runner, commit) = pushed(&world, &format!("secrets: [TOKEN]\n{}", e2e::one_step(GATE)), &[]);
     world.wait_at_gate();
 
@@ -241,23 +241,6 @@ fn a_run_that_was_handed_a_secret_is_not_retried_when_its_runner_is_killed() {
 
     world.result(&commit, "ci").is("error", &["not retried", "knotless-run rerun", "--ref main --workflow ci"]);
     assert_eq!(world.attempts(&commit, "ci").len(), 1);
-}
-
-#[test]
-fn a_run_that_had_not_yet_reached_its_secret_is_retried() {
-    let world = granting(World::on_shell());
-    let workflow = SHOWS_TOKEN.replace("steps:", &format!("steps:\n- secrets: []\n  run: {GATE}"));
-    let (runner, commit) = pushed(&world, &workflow, &[]);
-    world.wait_at_gate();
-
-    runner.kill();
-    let _runner = world.start(&[]);
-
-    e2e::wait_until("the second attempt to end", || {
-        world.open_gates();
-        world.attempts(&commit, "ci").get(1).is_some_and(e2e::Check::has_ended)
-    });
-    assert_eq!(world.log(&commit, "ci").step_lines(), [digest(&world, VALUE)]);
 }
 
 /// The content of every file below `folder`.

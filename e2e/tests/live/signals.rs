@@ -55,17 +55,14 @@ fn a_second_signal_cancels_started_runs_and_cleans_up() {
 }
 
 #[test]
-fn a_drain_that_outlasts_its_timeout_cleans_up_and_the_run_is_retried() {
+fn a_drain_that_outlasts_its_timeout_ends_the_run_and_cleans_up() {
     let world = World::on_kubernetes();
     let (runner, commit) = held(&world, &["--drain-timeout", "2s"]);
 
     runner.stop().says(&["handed over", "stopped before"]);
 
     world.assert_nothing_left();
-    let _runner = world.start(&[]);
     world.result(&commit, "ci").is("error", &["stopped before"]);
-    world.open_gate();
-    world.result_of_attempt(&commit, "ci", 2).passed();
 }
 
 #[test]

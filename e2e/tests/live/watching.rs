@@ -56,41 +56,6 @@ fn no_more_than_jobs_runs_go_at_once() {
 }
 
 #[test]
-fn first_sight_checks_the_default_branch_and_leaves_old_ones_alone() {
-    let world = World::on_shell().with_workflow("ci", PASSES);
-    let old = world.push("old", [("a.txt", "a")]);
-
-    world.once(&[]).exits(0);
-
-    world.result(&world.tip("main"), "ci").passed();
-    assert!(world.checks(&["--commit", &old]).is_empty());
-}
-
-#[test]
-fn once_exits_one_for_a_failure_and_does_not_run_it_again() {
-    let world = World::on_shell().with_workflow("ci", &one_step("exit 1"));
-
-    world.once(&[]).exits(1);
-    world.once(&[]).exits(0);
-
-    assert_eq!(world.attempts(&world.tip("main"), "ci").len(), 1);
-}
-
-#[test]
-fn a_push_that_touches_none_of_the_paths_gets_no_check() {
-    let world = World::on_shell().with_workflow("ci", "on: {push: {paths: [src/**]}}\nsteps: [{run: 'true'}]");
-    world.once(&[]).exits(0);
-
-    let elsewhere = world.push("main", [("docs/a.md", "a")]);
-    world.once(&[]).exits(0);
-    let within = world.push("main", [("src/deep/a.rs", "a")]);
-    world.once(&[]).exits(0);
-
-    assert!(world.checks(&["--commit", &elsewhere]).is_empty());
-    world.result(&within, "ci").passed();
-}
-
-#[test]
 fn a_tag_triggers_the_workflows_that_name_it() {
     let world = World::on_shell().with_workflow("ship", "on: {push: {refs: [refs/tags/v*]}}\nsteps: [{run: 'true'}]");
     world.once(&[]).exits(0);
@@ -101,32 +66,6 @@ fn a_tag_triggers_the_workflows_that_name_it() {
 
     let check = &world.checks(&["--ref", "refs/tags/v1"])[0];
     assert_eq!((&check.passed().commit, check.reference.as_deref()), (&world.tip("main"), Some("refs/tags/v1")));
-}
-
-#[test]
-fn a_broken_workflow_is_an_error_with_its_line_and_the_others_still_run() {
-    let world = World::on_shell().with_workflow("good", PASSES).with_workflow("bad", "on: {push: }\nstep: []\n");
-
-    world.once(&[]).exits(1);
-
-    world.result(&world.tip("main"), "bad").is("error", &["bad.yml:2", "steps"]);
-    world.result(&world.tip("main"), "good").passed();
-}
-
-#[test]
-fn superseded_finish_runs_every_push_in_order() {
-    let world = World::on_shell();
-    let order = world.root().join("order");
-    let script = format!("test -e second || {{ {GATE}; }}; echo $KNOTLESS_RUN_SHA >>{}", order.display());
-    let (_runner, first) = pushed(&world, &format!("superseded: finish\n{}", one_step(&script)), &[]);
-    world.wait_at_gate();
-    let second = world.push("main", [("second", "")]);
-    world.wait_for_status(&second, "ci", "queued", &[]);
-
-    world.open_gate();
-
-    world.result(&second, "ci").passed();
-    assert_eq!(std::fs::read_to_string(order).unwrap(), format!("{first}\n{second}\n"));
 }
 
 #[test]

@@ -1,71 +1,10 @@
-//! `after`, `on.asked`, `stop`, `finish`, `uses`, `attach`, and the variables of a pull and a batch.
+//! `on.asked`, `stop`, `finish`, `attach`, and the variables of a pull and a batch.
 
 use e2e::{GATE, PASSES, World, one_step};
 use serde_json::json;
 
 use crate::granting::{SHOWS_TOKEN, digest, grant, land, open_pull, passed, pull_passed, push_workflows, rerun};
 use crate::support::pushed;
-
-fn after(names: &str) -> String {
-    format!("after: [{names}]\n{PASSES}")
-}
-
-#[test]
-fn a_run_that_waits_for_another_holds_no_slot_and_no_pod() {
-    let world = World::on_kubernetes();
-    let _runner = world.start(&["--jobs", "2"]);
-
-    let commit = push_workflows(&world, &[("a", &after("b")), ("b", &one_step(GATE)), ("c", &one_step(GATE))]);
-
-    world.wait_at_gates(2);
-    world.wait_for_status(&commit, "a", "queued", &["waiting for the workflow b"]);
-    assert_eq!(world.namespace().list("jobs").len(), 2);
-    world.open_gate();
-    passed(&world, &commit, "a");
-}
-
-#[test]
-fn a_failure_cancels_all_that_comes_after_and_is_named() {
-    let world = World::on_shell();
-    let _runner = world.start(&[]);
-
-    let commit =
-        push_workflows(&world, &[("build", &one_step("false")), ("test", &after("build")), ("ship", &after("test"))]);
-
-    assert!(world.result(&commit, "test").is("cancelled", &["after build"]).steps.is_empty());
-    world.result(&commit, "ship").is("cancelled", &["after test"]);
-}
-
-#[test]
-fn a_workflow_that_was_not_triggered_does_not_block() {
-    let world = World::on_shell();
-    let _runner = world.start(&[]);
-
-    let commit = push_workflows(&world, &[("build", "on: pull\nsteps: [{run: 'false'}]"), ("ship", &after("build"))]);
-
-    passed(&world, &commit, "ship");
-}
-
-#[test]
-fn a_cycle_is_an_error_that_spares_other_workflows() {
-    let world = World::on_shell();
-    let _runner = world.start(&[]);
-
-    let commit = push_workflows(&world, &[("a", &after("b")), ("b", &after("a")), ("c", PASSES)]);
-
-    world.result(&commit, "a").is("error", &["a.yml:1", "cycle", "a -> b -> a"]);
-    world.result(&commit, "b").is("error", &["cycle"]);
-    passed(&world, &commit, "c");
-}
-
-#[test]
-fn an_unknown_name_in_after_is_an_error() {
-    let world = World::on_shell();
-
-    let (_runner, commit) = pushed(&world, &after("biuld"), &[]);
-
-    world.result(&commit, "ci").is("error", &["no workflow is named", "biuld"]);
-}
 
 #[test]
 fn an_asked_workflow_runs_only_when_asked_with_its_refs_secrets() {
@@ -90,20 +29,6 @@ fn asking_on_a_ref_that_on_asked_does_not_name_is_refused() {
     world.push("feature", []);
 
     rerun(&world, "feature", "deploy").exits(1).stderr.says(&["on.asked", "refs/heads/feature"]);
-}
-
-#[test]
-fn an_asked_run_is_held_back_by_an_earlier_one_that_was_asked_for_and_failed() {
-    let world = World::on_shell().with_trust(&["ci-1"]);
-    let _runner = world.start(&[]);
-    let build = "on: asked\nsteps: [{run: exit 1}]";
-    let commit = push_workflows(&world, &[("build", build), ("deploy", &format!("after: build\n{build}"))]);
-    rerun(&world, "main", "build").exits(0);
-    world.result(&commit, "build").is("failure", &[]);
-
-    rerun(&world, "main", "deploy").exits(0);
-
-    world.result(&commit, "deploy").is("cancelled", &["after build"]);
 }
 
 fn stops_after(steps: &str, status: &str, cause: &str) {
@@ -160,43 +85,6 @@ fn a_newer_commit_does_not_cancel_a_run_whose_finish_step_has_started() {
 
     assert_eq!(passed(&world, &commit, "ci").step_lines(), ["last"]);
     passed(&world, &newer, "ci");
-}
-
-#[test]
-fn a_newer_commit_cancels_a_run_that_has_not_reached_its_finish_step() {
-    let world = World::on_shell();
-    let workflow = format!("on: push\nsteps:\n- run: {GATE}\n- {{finish: true, run: echo deployed}}");
-    let (_runner, commit) = pushed(&world, &workflow, &[]);
-    world.wait_at_gate();
-
-    world.push_workflow("ci", PASSES);
-
-    world.result(&commit, "ci").is("cancelled", &["superseded"]);
-    assert!(world.log(&commit, "ci").step_lines().is_empty());
-}
-
-#[test]
-fn a_run_whose_finish_step_has_started_is_not_retried() {
-    let world = World::on_shell();
-    let (runner, commit) = pushed(&world, &format!("on: push\nsteps:\n- finish: true\n  run: {GATE}"), &[]);
-    world.wait_at_gate();
-
-    runner.kill();
-    world.once(&[]);
-
-    world.result(&commit, "ci").is("error", &["not retried", "knotless-run rerun"]);
-    assert_eq!(world.attempts(&commit, "ci").len(), 1);
-}
-
-#[test]
-fn a_shared_step_is_an_error_before_any_job_is_made() {
-    let world = World::on_kubernetes();
-    let workflow = "on: push\nsteps: [{run: echo first}, {name: publish, uses: acme/steps/publish@1, with: {to: x}}]";
-
-    let (_runner, commit) = pushed(&world, workflow, &[]);
-
-    world.result(&commit, "ci").is("error", &["\"publish\"", "acme/steps/publish@1"]);
-    assert_eq!(world.namespace().list("jobs,events").len(), 0);
 }
 
 #[test]

@@ -35,20 +35,6 @@ fn assert_checked_once(world: &World, commit: &str) {
     assert_eq!(world.attempts(commit, "ci").len(), 1);
 }
 
-#[track_caller]
-fn an_idle_runner_goes_on_after(damage: fn(&World)) {
-    let world = World::on_shell().with_workflow("ci", PASSES);
-    let earlier = world.tip("main");
-    let _runner = world.start(&[]);
-    assert_checked_once(&world, &earlier);
-
-    damage(&world);
-    let later = world.push("main", [("a.txt", "new")]);
-
-    assert_checked_once(&world, &later);
-    assert_checked_once(&world, &earlier);
-}
-
 #[test]
 fn a_mirror_that_is_lost_during_a_batch_is_made_again() {
     let world = World::on_shell();
@@ -57,6 +43,8 @@ fn a_mirror_that_is_lost_during_a_batch_is_made_again() {
     let (base, pull) = (world.tip("main"), world.queue_new("change"));
     let _runner = world.start(PULLS);
     batch.wait_for(1);
+    world.wait_for_check(&["--queue", "main"], "exists", |_| true);
+    world.knotless(&["queue", "list", &world.url]).stdout.says(&["#1\ttesting"]);
 
     lose_mirrors(&world);
     batch.release();
@@ -71,13 +59,17 @@ fn a_mirror_that_is_lost_during_a_batch_is_made_again() {
 }
 
 #[test]
-fn a_mirror_that_is_lost_under_an_idle_runner_is_made_again() {
-    an_idle_runner_goes_on_after(lose_mirrors);
-}
-
-#[test]
 fn a_mirror_whose_objects_are_emptied_under_a_running_runner_is_made_again() {
-    an_idle_runner_goes_on_after(empty_loose_objects);
+    let world = World::on_shell().with_workflow("ci", PASSES);
+    let earlier = world.tip("main");
+    let _runner = world.start(&[]);
+    assert_checked_once(&world, &earlier);
+
+    empty_loose_objects(&world);
+    let later = world.push("main", [("a.txt", "new")]);
+
+    assert_checked_once(&world, &later);
+    assert_checked_once(&world, &earlier);
 }
 
 #[test]

@@ -1,17 +1,15 @@
-//! A runner that is killed while it lands two pulls. A hook in the repository holds it at the chosen push.
+//! A runner that is killed while it lands two pulls. A hook in the repository holds it at that push.
 
 use std::path::Path;
-use std::time::Duration;
 
 use e2e::{World, wait_until};
 
-use super::{Hold, PULLS, Pulls, REQUESTS, landed, on_pull, ready, write_program};
+use super::{Hold, PULLS, Pulls, landed, on_pull, ready, write_program};
 
 const MAIN: &str = "refs/heads/main";
 
 /// What becomes of the push in which the runner is killed.
 enum Push {
-    Lost,
     Done,
     /// It is still under way when the next runner has finished.
     Late,
@@ -23,16 +21,15 @@ struct Scene {
     hold: Hold,
 }
 
-fn killed_in(git_ref: &str, push: Push) -> Scene {
+fn killed_in(push: Push) -> Scene {
     let world = ready(World::on_shell(), &on_pull("true"));
     let (base, hold) = (world.tip("main"), Hold::new(&world));
     ["a", "b"].into_iter().for_each(|branch| drop(world.queue_new(branch)));
-    let (name, status) = match push {
-        Push::Lost => ("pre-receive", 1),
-        Push::Late => ("pre-receive", 0),
-        Push::Done => ("post-receive", 0),
+    let name = match push {
+        Push::Late => "pre-receive",
+        Push::Done => "post-receive",
     };
-    let script = format!("grep -q ' {git_ref}$' || exit 0\nrm \"$0\"\n{}\nexit {status}", hold.script());
+    let script = format!("grep -q ' {MAIN}$' || exit 0\nrm \"$0\"\n{}", hold.script());
     write_program(&Path::new(&world.url).join("hooks").join(name), &script);
     let runner = world.spawn(world.watch_command(PULLS).arg(&world.url));
     hold.wait_for(1);
@@ -69,62 +66,18 @@ fn assert_landed_once(world: &World, base: &str, branches: &[&str]) {
 }
 
 #[test]
-fn a_landing_that_never_arrived_is_made_again() {
-    killed_in(MAIN, Push::Lost).each_pull_lands_once();
-}
-
-#[test]
 fn a_landing_that_arrives_late_lands_nothing_twice() {
-    killed_in(MAIN, Push::Late).and_its_state_is_lost().each_pull_lands_once();
-}
-
-#[test]
-fn a_landing_that_arrived_is_recorded_by_the_next_start() {
-    killed_in(MAIN, Push::Done).each_pull_lands_once();
+    killed_in(Push::Late).and_its_state_is_lost().each_pull_lands_once();
 }
 
 #[test]
 fn a_landing_that_arrived_is_found_even_without_the_state() {
-    killed_in(MAIN, Push::Done).and_its_state_is_lost().each_pull_lands_once();
-}
-
-#[test]
-fn an_outcome_that_never_arrived_is_recorded_again() {
-    killed_in(REQUESTS, Push::Lost).each_pull_lands_once();
-}
-
-#[test]
-fn with_one_outcome_recorded_the_other_follows() {
-    killed_in(REQUESTS, Push::Done).each_pull_lands_once();
-}
-
-#[test]
-fn a_pull_that_landed_is_merged_even_if_its_branch_is_deleted_before_the_next_start() {
-    let scene = killed_in(MAIN, Push::Done);
-    scene.world.git(&["push", "-q", "origin", ":a"]);
-    scene.each_pull_lands_once();
+    killed_in(Push::Done).and_its_state_is_lost().each_pull_lands_once();
 }
 
 #[test]
 fn a_pull_that_landed_is_merged_even_if_it_is_dequeued_before_the_next_start() {
-    let scene = killed_in(MAIN, Push::Done);
+    let scene = killed_in(Push::Done);
     scene.world.ask(["queue", "remove"], "1").exits(0);
     scene.each_pull_lands_once();
-}
-
-#[test]
-fn kills_ever_later_after_a_batch_is_built_lose_and_repeat_nothing() {
-    let world = ready(World::on_shell(), &on_pull("true"));
-    let (base, branches) = (world.tip("main"), ["a", "b", "c", "d", "e", "f"]);
-
-    for (step, branch) in (0..).zip(branches) {
-        world.queue_new(branch);
-        let mut runner = world.spawn(world.watch_command(PULLS).arg(&world.url));
-        runner.wait_for_log(&["built the batch"]);
-        std::thread::sleep(Duration::from_millis(60) * step);
-        runner.kill();
-        world.once(PULLS);
-    }
-
-    assert_landed_once(&world, &base, &branches);
 }

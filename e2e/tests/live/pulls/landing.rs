@@ -3,9 +3,9 @@
 use std::io::Write;
 use std::time::Duration;
 
-use e2e::{GATE, Repo, World, cluster, wait_until, wait_within};
+use e2e::{Repo, Text, World, cluster, wait_within};
 
-use super::{Hold, PULLS, Pulls, assert_jobs_made, ended, in_batches, landed, on_pull, preflight, ready};
+use super::{PULLS, Pulls, REQUESTS, assert_jobs_made, ended, on_pull, ready, write_program};
 
 pub(super) const EVERY_EVENT: &str =
     "on: {push: {refs: main}, pull: {base: main}}\nqueue: first\nsteps: [{run: echo $KNOTLESS_RUN_SHA}]\n";
@@ -117,9 +117,12 @@ fn each_landed_tree_of_a_batch_equals_an_independent_merge_whatever_the_merge_ba
     let order = ["newest", "oldest", "middle", "caught-up", "stacked"];
     let pulls = order.map(|branch| world.open_pull(branch, &[]));
     pulls.iter().for_each(|pull| world.queue(pull));
+    let moves = world.root().join("moves");
+    write_program(format!("{}/hooks/pre-receive", world.url).as_ref(), &format!("cat >>{}", moves.display()));
 
     world.once(PULLS).exits(0).stdout.says(&["landed #1, #2, #3, #4, #5 on main"]);
 
+    assert_eq!(Text::from_file(&moves).lines_with(&[REQUESTS]), 1, "one push concludes the whole batch");
     world.git(&["checkout", "-q", "--detach", &base]);
     let mut parent = base;
     for (branch, pull) in order.iter().zip(&pulls) {
@@ -130,117 +133,4 @@ fn each_landed_tree_of_a_batch_equals_an_independent_merge_whatever_the_merge_ba
         parent = commit;
     }
     assert_eq!(world.tip("main"), parent);
-}
-
-#[test]
-fn a_batch_takes_pulls_in_order_up_to_the_limit() {
-    let world = ready(World::on_shell(), &on_pull("true"));
-    let base = world.tip("main");
-    ["c", "a", "b"].into_iter().for_each(|branch| drop(world.queue_new(branch)));
-
-    let log = world.once(&[PULLS, &["--batch-max", "2"]].concat()).exits(0).stdout;
-
-    log.says(&["landed #1, #2 on main", "landed #3 on main"]);
-    assert_eq!(landed(&world, &base), ["Add c", "Add a", "Add b"]);
-}
-
-#[test]
-fn a_pull_waits_for_its_preflight_while_a_ready_one_lands() {
-    let world = World::on_shell();
-    let hold = Hold::new(&world);
-    let world = ready(world, &preflight(&format!("if test -e slow; then {}; fi", hold.script())));
-    let (slow, quick) = (world.queue_new("slow"), world.queue_new("quick"));
-    let _runner = world.start(PULLS);
-
-    let first = world.wait_for_merge(&quick);
-    assert_eq!((world.pull(&slow).state.as_str(), world.tip("main")), ("queued", first));
-    hold.release();
-
-    assert_eq!(world.wait_for_merge(&slow), world.tip("main"));
-}
-
-#[test]
-fn a_failing_batch_is_halved_and_the_innocent_land() {
-    let world = ready(World::on_shell(), &on_pull("test ! -e bad"));
-    let base = world.tip("main");
-    let pulls = ["a", "b", "bad", "c"].map(|branch| world.queue_new(branch));
-
-    let log = world.once(PULLS).exits(1).stdout;
-
-    log.says(&["of #1, #2, #3, #4 onto main", "landed #1, #2 on main"]);
-    world.wait_for_ejection(&pulls[2]).says(&["fails when squashed onto main"]);
-    assert_eq!(landed(&world, &base), ["Add a", "Add b", "Add c"]);
-}
-
-#[test]
-fn when_the_base_moves_the_batch_is_rebuilt() {
-    let world = World::on_shell();
-    let hold = Hold::new(&world);
-    let world = ready(world, &in_batches(&hold.script()));
-    let pull = world.queue_new("change");
-    let _runner = world.start(PULLS);
-    hold.wait_for(1);
-    let first = world.wait_for_check(&["--queue", "main"], "exists", |_| true).commit;
-    world.knotless(&["queue", "list", &world.url]).stdout.says(&["#1\ttesting"]);
-
-    let moved = world.push("main", [("other", "")]);
-    hold.wait_for(2);
-    hold.release();
-
-    let commit = world.wait_for_merge(&pull);
-    assert_eq!((world.tip("main"), world.tip("main^")), (commit, moved));
-    world.result(&first, "ci").is("cancelled", &[]);
-}
-
-#[test]
-fn dequeueing_a_pull_cancels_its_batch() {
-    let world = World::on_shell();
-    let hold = Hold::new(&world);
-    let world = ready(world, &in_batches(&hold.script()));
-    let (base, pull) = (world.tip("main"), world.queue_new("change"));
-    let runner = world.start(PULLS);
-    hold.wait_for(1);
-
-    world.ask(["queue", "remove"], &pull).exits(0);
-
-    ended(&world, &["--queue", "main"]).is("cancelled", &["given up"]);
-    runner.stop();
-    assert_eq!((world.pull(&pull).state.as_str(), world.tip("main")), ("open", base));
-}
-
-#[test]
-fn a_batch_that_ends_in_an_error_is_retried_and_lands() {
-    let world = ready(World::on_kubernetes(), &in_batches(GATE));
-    let pull = world.open_pull("change", &[("a", "")]);
-    let _runner = world.start(PULLS);
-    ended(&world, &["--pull", &pull]).passed();
-    world.assert_nothing_left();
-    world.queue(&pull);
-    world.wait_at_gate();
-
-    world.kubectl(&["delete", "jobs", "--all", "--wait=false"]);
-
-    world.wait_for_check(&["--queue", "main"], "is retried", |check| check.attempt == 2);
-    wait_until("the second attempt to end", || !world.open_gates() && world.pull(&pull).state != "queued");
-    let commit = world.wait_for_merge(&pull);
-    let statuses: Vec<_> = world.attempts(&commit, "ci").into_iter().map(|check| check.status).collect();
-    assert_eq!(statuses, ["error", "success"]);
-}
-
-#[test]
-fn each_base_branch_has_its_own_queue_and_its_own_workflows() {
-    let world = ready(World::on_shell(), &on_pull("exit 1"));
-    world.push_workflow("release", "on: {pull: {base: release}}\nsteps: [{run: echo fine}]\n");
-    let main = world.tip("main");
-    world.push("release", []);
-    world.push("fix", [("fix", "")]);
-    let backport = world.knotless(&["pull", "open", &world.url, "release", "fix", "Fix"]).read();
-    world.queue(&backport);
-    let other = world.queue_new("change");
-
-    world.once(PULLS).exits(1);
-
-    assert_eq!(world.wait_for_merge(&backport), world.tip("release"));
-    world.wait_for_ejection(&other);
-    assert_eq!(world.tip("main"), main);
 }

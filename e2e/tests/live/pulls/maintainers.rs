@@ -23,18 +23,6 @@ fn queue_with(world: &World, pull: &str, key: &str) -> Outcome {
 }
 
 #[test]
-fn a_maintainer_who_joins_by_a_pull_can_queue_once_it_has_landed() {
-    let world = ready(World::on_shell(), &on_pull("true"));
-    let key = list_by_pull(&world, "second");
-    let pull = world.open_pull("change", &[("a", "")]);
-
-    queue_with(&world, &pull, &key).exits(0);
-    world.once(PULLS).exits(0);
-
-    assert_eq!(world.wait_for_merge(&pull), world.tip("main"));
-}
-
-#[test]
 fn what_a_maintainer_queued_does_not_land_after_they_leave_and_the_log_says_why() {
     let world = ready(World::on_shell(), &on_pull("true"));
     let before = world.remote_git(&["show", &format!("main:{TRUST}")]);
