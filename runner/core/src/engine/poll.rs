@@ -162,7 +162,8 @@ impl Engine {
                 tracking.is_planned = planning::step(cx, view, state, &mut requests.reruns).is_ok();
                 requests.mark_read(state);
             }
-            reconciler.step(cx, view, &mut state.board, claims, runs);
+            let is_planning = !tracking.is_planned && cx.is_working() && cx.facts.is_incomplete();
+            reconciler.step(cx, view, &mut state.board, claims, runs, is_planning);
             if cx.is_working() {
                 let results = &publishing.results;
                 queues.step(cx, state, queues::Neighbours { view, claims, results, saver });
@@ -230,14 +231,22 @@ impl Engine {
 
 impl Publishing {
     /// Tells whether any check is still to be published.
-    fn step(&mut self, cx: &mut Context, view: &View, state: &mut RepoState, work: &mut Working, saver: &mut Saver) -> bool {
+    fn step(
+        &mut self,
+        cx: &mut Context,
+        view: &View,
+        state: &mut RepoState,
+        work: &mut Working,
+        saver: &mut Saver,
+    ) -> bool {
         let Self { closer, results, logs, ration } = self;
         closer.step(cx, &state.board, saver);
         logs.step(cx, view, &mut state.board, logs::Neighbours { runs: &work.runs, closer, results, ration });
 
         // A result vouches for its log, and goes together with all else that is known of its commit.
         let notices = Notices { pauses: work.queues.pauses(), logs_owed: logs.owed(&state.board) };
-        let has_unpublished = !closer.has_settled(saver) || results.step(cx, view, state, ration, notices).unwrap_or(true);
+        let has_unpublished =
+            !closer.has_settled(saver) || results.step(cx, view, state, ration, notices).unwrap_or(true);
         self.forget(cx, view, state, work);
         has_unpublished
     }
