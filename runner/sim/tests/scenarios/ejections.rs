@@ -152,7 +152,7 @@ fn a_registry_that_is_down_for_a_minute_and_a_half_ejects_nobody() {
     for _ in 0..90 {
         world.advance(SECOND);
         for (_, id) in world.running() {
-            world.break_run(&id, Cause::Image { image: "alpine".to_owned(), why: "503".to_owned() });
+            world.break_run(&id, Cause::Image { image: "alpine".to_owned(), message: "503".to_owned() });
         }
         was_paused |= world.queue_pause().is_some_and(|why| why.contains("503"));
     }
