@@ -77,6 +77,8 @@ pub enum Cause {
     Superseded(Oid),
     #[error("it comes after {0}, which did not pass")]
     After(String),
+    #[error("it comes after {}, which did not pass at {}", .0, .1.short())]
+    AfterEarlier(String, Oid),
     #[error("{0}")]
     Withdrawn(&'static str),
     #[error("the runner was told to stop")]
@@ -108,7 +110,7 @@ impl Cause {
             Self::RunnerKilled | Self::DrainTimeout => Kind::RunnerStopped,
             Self::RunnerLost(_) | Self::TakenOver(_) => Kind::RunnerLost,
             Self::Superseded(_) => Kind::Superseded,
-            Self::After(_) => Kind::After,
+            Self::After(_) | Self::AfterEarlier(..) => Kind::After,
             Self::Withdrawn(_) => Kind::Withdrawn,
             Self::Interrupted => Kind::Interrupted,
         }

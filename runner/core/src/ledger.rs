@@ -162,6 +162,10 @@ impl Ledger {
         pull.unheeded = None;
         if let Action::Queue { head, .. } = action {
             pull.unheeded = authority.maintainer(record).err();
+            // The request that landed must stay known.
+            if matches!(pull.state, PullState::Concluded { outcome: Outcome::Merged(_), .. }) {
+                return;
+            }
             pull.requests.push(Entry { pull: pull.number, request: nonce.clone(), head: head.clone() });
             if pull.requests.len() > REQUESTS_KEPT {
                 pull.requests.remove(0);
@@ -171,6 +175,12 @@ impl Ledger {
 
     fn open_pull(&mut self, number: u64) -> Result<&mut Pull, Ignored> {
         self.pulls.get_mut(&number).filter(|pull| pull.is_open()).ok_or(Ignored::Pointless("no such pull is open"))
+    }
+
+    /// The head that was squashed in the commit with this trailer.
+    pub fn squashed_head(&self, trailer: &str) -> Option<&Oid> {
+        let pull = self.pulls.get(&trailer.split(' ').nth(1)?.parse().ok()?)?;
+        pull.requests.iter().find(|entry| entry.trailer() == trailer).map(|entry| &entry.head)
     }
 
     pub fn next_number(&self) -> u64 {

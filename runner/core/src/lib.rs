@@ -12,6 +12,7 @@ pub mod plan;
 pub mod queue;
 pub mod record;
 pub mod request;
+pub mod squash;
 pub mod state;
 pub mod text;
 pub mod time;

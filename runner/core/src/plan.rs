@@ -1,17 +1,19 @@
 //! Which of a commit's workflows an event calls for.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::cause::Cause;
-use crate::check::Event;
+use crate::check::{Event, Target};
 use crate::workflow::{Action, Parsed, Severity, Superseded, Trigger, Workflow};
 
 #[derive(Clone)]
 pub struct Planned {
     pub workflow: String,
     pub rules: Rules,
+    /// Those that it comes after and that were not triggered.
+    pub untriggered: Vec<String>,
     /// Set when the check ends at once, without a run.
     pub ending: Option<Cause>,
 }
@@ -22,6 +24,12 @@ pub struct Planned {
 pub struct Rules {
     /// Only those that were triggered.
     pub after: Vec<String>,
+    /// Those that `paths` left out, each with where its latest run is, unless that had passed.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub after_earlier: BTreeMap<String, Target>,
+    /// It starts only while its commit is the tip.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_tip: bool,
     pub superseded: Superseded,
     pub runners: Option<Vec<String>>,
     /// The same for workflows that are joined by `after`, which are claimed together.
@@ -39,14 +47,26 @@ impl Rules {
 
 /// `git_ref` is the pushed ref, or the base of a pull or a batch. `changed` is `None` when anything may have.
 pub fn plan(files: &[Parsed], event: Event, git_ref: &str, changed: Option<&[Vec<u8>]>) -> Vec<Planned> {
-    let mut planned: Vec<_> = files.iter().filter_map(|file| plan_one(file, event, git_ref, changed)).collect();
+    plan_with(files, event, git_ref, changed, &[])
+}
+
+/// The workflows that are `due` run whatever has changed.
+pub fn plan_with(
+    files: &[Parsed],
+    event: Event,
+    git_ref: &str,
+    changed: Option<&[Vec<u8>]>,
+    due: &[String],
+) -> Vec<Planned> {
+    let plan_one = |file: &Parsed| plan_one(file, event, git_ref, changed.filter(|_| !due.contains(&file.name)));
+    let mut planned: Vec<_> = files.iter().filter_map(plan_one).collect();
     // Nothing lands untested: where `paths` would skip all of a batch's workflows, they all run.
     if event == Event::Batch && changed.is_some() && planned.iter().all(|one| one.ending == Some(Cause::Skipped)) {
         return plan(files, event, git_ref, None);
     }
     let triggered: BTreeSet<_> = planned.iter().map(|one| one.workflow.clone()).collect();
     for one in &mut planned {
-        one.rules.after.retain(|name| triggered.contains(name));
+        one.untriggered = one.rules.after.extract_if(.., |name| !triggered.contains(name)).collect();
     }
     join_groups(&mut planned);
     planned
@@ -56,6 +76,13 @@ pub fn plan(files: &[Parsed], event: Event, git_ref: &str, changed: Option<&[Vec
 pub fn uses_paths(files: &[Parsed], event: Event) -> bool {
     let mut triggers = files.iter().filter_map(|file| trigger(file.workflow.as_ref()?, event));
     triggers.any(|trigger| trigger.paths.is_some())
+}
+
+/// The workflows that a push to this ref runs only for some paths.
+pub fn filtered<'a>(files: &'a [Parsed], git_ref: &'a str) -> impl Iterator<Item = &'a String> {
+    let is_filtered = |trigger: &Trigger| trigger.paths.is_some() && trigger.refs.matches(git_ref);
+    let pushed = files.iter().filter_map(|file| Some((&file.name, file.workflow.as_ref()?.on.push.as_ref()?)));
+    pushed.filter(move |(_, trigger)| is_filtered(trigger)).map(|(name, _)| name)
 }
 
 /// The workflows marked `queue: first`, with all that they come after.
@@ -86,7 +113,7 @@ fn plan_one(file: &Parsed, event: Event, git_ref: &str, changed: Option<&[Vec<u8
     // A broken file's triggers cannot be known, so it answers to every event.
     let Some(workflow) = &file.workflow else {
         let rules = Rules { group: name.clone(), ..Rules::default() };
-        return Some(Planned { workflow: name, rules, ending: Some(broken(file)) });
+        return Some(Planned { workflow: name, rules, untriggered: Vec::new(), ending: Some(broken(file)) });
     };
     let trigger = trigger(workflow, event).filter(|trigger| trigger.refs.matches(git_ref))?;
     let touched = match (&trigger.paths, changed) {
@@ -105,8 +132,10 @@ fn plan_one(file: &Parsed, event: Event, git_ref: &str, changed: Option<&[Vec<u8
         group: name.clone(),
         preflight: workflow.queue_first,
         may_deploy: trusted && !workflow.secrets.is_empty() || finishes,
+        ..Rules::default()
     };
-    Some(Planned { workflow: name, rules, ending: if touched { unrunnable(workflow) } else { Some(Cause::Skipped) } })
+    let ending = if touched { unrunnable(workflow) } else { Some(Cause::Skipped) };
+    Some(Planned { workflow: name, rules, untriggered: Vec::new(), ending })
 }
 
 pub fn broken(file: &Parsed) -> Cause {

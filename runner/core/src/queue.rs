@@ -4,6 +4,7 @@
 //! own memory only speeds up the search for a culprit, so a crash at any point loses nothing.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
@@ -43,12 +44,6 @@ impl Entry {
     pub fn trailer(&self) -> String {
         format!("Knotless-Pull: {} {}", self.pull, self.request)
     }
-
-    pub fn message(&self, proposal: &Proposal) -> String {
-        let trailer = self.trailer();
-        let parts = [proposal.title.trim(), proposal.body.trim_end(), &trailer];
-        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n") + "\n"
-    }
 }
 
 /// Enough for any runner to build the very same commit.
@@ -58,9 +53,44 @@ pub struct Batch {
     pub git_ref: RefName,
     pub base: Oid,
     pub members: Vec<Entry>,
+    /// By pull, the commits of its history that earlier squashes brought to `base`. A runner that lacks a head that
+    /// has landed could not work them out.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub landed: BTreeMap<u64, Vec<Oid>>,
     /// The commits' date, in seconds since 1970.
     pub time: u64,
     pub commit: Oid,
+}
+
+impl Batch {
+    /// With no pull yet.
+    pub fn on(git_ref: &RefName, base: &Oid, time: u64) -> Self {
+        let (members, landed) = Default::default();
+        Self { git_ref: git_ref.clone(), base: base.clone(), members, landed, time, commit: base.clone() }
+    }
+
+    /// Puts a pull's squash commit on top.
+    pub fn add(&mut self, candidate: &Candidate, squash: Oid) {
+        self.commit = squash;
+        self.members.push(candidate.entry.clone());
+        if !candidate.landed.is_empty() {
+            self.landed.insert(candidate.entry.pull, candidate.landed.clone());
+        }
+    }
+
+    /// The commits whose changes the top has, though its history lacks them. The candidate is merged from these.
+    pub fn squashed_before<'a>(&'a self, candidate: &'a Candidate) -> Vec<&'a Oid> {
+        self.members.iter().map(|member| &member.head).chain(&candidate.landed).collect()
+    }
+}
+
+/// A pull that is to be squashed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Candidate {
+    pub entry: Entry,
+    pub proposal: Proposal,
+    /// See [`Batch::landed`].
+    pub landed: Vec<Oid>,
 }
 
 pub struct Situation<'a> {
@@ -99,8 +129,12 @@ pub enum Move {
 
 impl Queue {
     pub fn next(&mut self, situation: &Situation) -> Move {
-        let outcome_of = |(entry, standing): &(Entry, Standing)| Some((entry.clone(), settled(standing, situation)?));
-        let outcomes: Vec<_> = situation.candidates.iter().filter_map(outcome_of).collect();
+        let mut outcomes = Vec::new();
+        for (index, (entry, standing)) in situation.candidates.iter().enumerate() {
+            // It may undo a pull that it is stacked on, and so change something once that one has landed.
+            let is_early = *standing == Standing::Empty && outcomes.len() < index;
+            outcomes.extend(settled(standing, situation).filter(|_| !is_early).map(|outcome| (entry.clone(), outcome)));
+        }
         for (entry, outcome) in &outcomes {
             let has_landed = matches!(outcome, Outcome::Merged(_));
             if has_landed && self.suspects.contains(entry) && !self.cleared.contains(&entry.pull) {

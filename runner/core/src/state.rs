@@ -8,6 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::board::Board;
+use crate::check::Target;
 use crate::ledger::SecretRecord;
 use crate::names::{ClaimKey, RefName};
 use crate::oid::Oid;
@@ -25,6 +26,9 @@ pub struct RepoState {
     /// Those that have been deleted, so that one that comes back is not taken for news.
     #[serde(default)]
     pub(crate) deleted: Arc<BTreeMap<RefName, DeletedRef>>,
+    /// By branch and name, the workflows that `paths` left out at its tip, and whose latest run has not passed.
+    #[serde(default)]
+    pub(crate) left_out: BTreeMap<RefName, BTreeMap<String, LatestRun>>,
     /// The default branch, while the repository's `HEAD` does not name it.
     pub(crate) guessed_default: Option<RefName>,
     #[serde(default)]
@@ -57,6 +61,14 @@ pub(crate) struct DeletedRef {
     pub commit: Oid,
     /// From [`RepoState::tick`]. The oldest are forgotten first.
     pub order: u64,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct LatestRun {
+    pub target: Target,
+    /// It has ended, and is not due again, since it may have deployed. Until then it is awaited.
+    pub is_final: bool,
 }
 
 /// The latest record that was ever accepted for a sealed name.

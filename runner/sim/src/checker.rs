@@ -1,6 +1,7 @@
 //! The promises, judged by what really happened in the model. It shares no decision with the engine.
 
 mod at_rest;
+mod meant;
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::rc::Rc;
@@ -37,6 +38,8 @@ pub struct Checker {
     /// Each run that passed, and each commit and workflow whose steps did.
     passed: HashSet<CheckId>,
     tested: HashSet<(Oid, String)>,
+    /// The heads that had landed, and that a mirror lacked when it was asked about them.
+    pub lost_heads: HashSet<Oid>,
     /// The pulls, at their heads, that have a fault of their own.
     guilty: HashSet<(u64, Oid)>,
     batches: HashMap<Oid, Batch>,
@@ -119,7 +122,7 @@ impl Checker {
         }
     }
 
-    pub fn run_started(&mut self, order: &Rc<RunOrder>, is_crowded: bool) {
+    pub fn run_started(&mut self, order: &Rc<RunOrder>, commits: &Commits, is_crowded: bool) {
         let id = &order.check;
         self.totals.runs += 1;
         if is_crowded {
@@ -132,8 +135,11 @@ impl Checker {
         if self.old_refs.contains(&(id.target.git_ref.clone(), id.target.commit.clone())) && !is_asked {
             self.violated(format!("{id} is run, though it is from before first sight"));
         }
-        if order.workflow.steps.iter().any(|step| step.finish) && id.target.event == Event::Pull {
-            self.run_failed(id);
+        if let Some(pull) = id.target.pull.filter(|_| order.workflow.steps.iter().any(|step| step.finish)) {
+            self.blame(pull, &id.target.commit);
+        }
+        if let Some(name) = self.unpassed_before(order, commits) {
+            self.violated(format!("{id} is started on code that has not passed {name}"));
         }
         self.runs.push(order.clone());
     }
@@ -287,6 +293,9 @@ impl Checker {
             self.violated(format!("{name} lands, and nothing has tested it"));
         }
 
+        if let Some(what) = self.unmeant_change(batch, commits, people) {
+            self.violated(what);
+        }
         for entry in &batch.members {
             if people.pulls[entry.pull as usize - 1].approvals.get(&entry.request) != Some(&entry.head) {
                 self.violated(format!("pull #{} lands at a head that nobody approved", entry.pull));

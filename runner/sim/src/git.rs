@@ -75,9 +75,14 @@ impl Commits {
         from.keys().chain(to.keys()).filter(|path| from.get(*path) != to.get(*path)).cloned().collect()
     }
 
-    /// The error has the files that conflict.
-    pub fn merge(&self, base: &Oid, head: &Oid) -> Result<Tree, Vec<String>> {
-        let ancestor = self.merge_base(base, head).ok_or_else(|| vec!["every file".to_owned()])?;
+    /// The newest commit of `head`'s history that is in that of any of `others`.
+    pub fn shared<'a>(&'a self, head: &'a Oid, others: impl IntoIterator<Item = &'a Oid>) -> Option<&'a Oid> {
+        others.into_iter().filter_map(|other| self.merge_base(head, other)).max_by_key(|oid| self.get(oid).depth)
+    }
+
+    /// As if `squashed` were parents of `base`. The error has the files that conflict.
+    pub fn merge(&self, base: &Oid, head: &Oid, squashed: &[&Oid]) -> Result<Tree, Vec<String>> {
+        let ancestor = self.shared(head, [squashed, &[base]].concat()).ok_or_else(|| vec!["every file".to_owned()])?;
         let (was, theirs) = (&self.get(ancestor).tree, &self.get(head).tree);
         let mut tree = self.get(base).tree.clone();
         let mut conflicts = Vec::new();

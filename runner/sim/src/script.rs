@@ -7,10 +7,13 @@
 //! | `hold` | Waits for [`World::release`](crate::World::release) |
 //! | `artifact` | Leaves an artifact |
 //! | `break` | Breaks its sandbox, which is an `error` of the commit's own making |
+//! | `first COMMAND` | Only at a check's first attempt |
 //! | `if FILE COMMAND` | Only if the checkout has that file |
 //! | `batch COMMAND` | Only in a batch |
 
 use std::time::Duration;
+
+use knotless_core::check::{CheckId, Event};
 
 use crate::git::Tree;
 
@@ -24,7 +27,7 @@ pub struct Outcome {
     pub code: i32,
 }
 
-pub fn interpret(script: &str, tree: &Tree, is_batch: bool) -> Outcome {
+pub fn interpret(script: &str, tree: &Tree, id: &CheckId) -> Outcome {
     let mut outcome = Outcome::default();
     for line in script.split(['\n', ';']) {
         let words: Vec<_> = line.split_whitespace().collect();
@@ -32,13 +35,14 @@ pub fn interpret(script: &str, tree: &Tree, is_batch: bool) -> Outcome {
         loop {
             words = match words {
                 ["if", file, rest @ ..] if tree.contains_key(*file) => rest,
-                ["batch", rest @ ..] if is_batch => rest,
+                ["batch", rest @ ..] if id.target.event == Event::Batch => rest,
+                ["first", rest @ ..] if id.attempt == 1 => rest,
                 _ => break,
             };
         }
         let number = |word: &str| word.parse::<u64>().unwrap_or_else(|_| panic!("{word} is no number, in: {line}"));
         match words {
-            [] | ["true"] | ["if" | "batch", ..] => {}
+            [] | ["true"] | ["if" | "batch" | "first", ..] => {}
             ["sleep", seconds] => outcome.takes += Duration::from_secs(number(seconds)),
             ["print", bytes] => outcome.prints += number(bytes),
             ["hold"] => outcome.holds = true,

@@ -84,6 +84,7 @@ fn set_up(world: &mut World) -> Cast {
         world.push("main", [(trust::FILE, text.as_str())]);
     }
     world.grant("KEY");
+    world.push("main", [("flag", "off")]);
     let workflows = choose_workflows(world, runners);
     let old = world.tip("main");
     world.set_ref("refs/tags/v0", &old);
@@ -106,15 +107,18 @@ fn choose_workflows(world: &mut World, runners: &[&str]) -> Vec<&'static str> {
     let rng = &mut world.rng;
     let mut either = |one: &'static str| if rng.bool() { one } else { "" };
     let test = format!(
-        "on: {{push: {{refs: [main, a]}}, pull: {{base: main}}}}\n{}\
-         steps: [{{run: 'sleep {}; {}{}if bad exit 1; if broken break; if left if right exit 2'}}]",
+        "on: {{push: {{refs: [main, a]{}}}, pull: {{base: main}}}}\n{}\
+         steps: [{{run: 'sleep {}; {}{}if src/bad exit 1; if src/flaky first exit 3; if src/broken break; \
+         if src/left if src/right exit 2'}}]",
+        either(", paths: src/**"),
         either("queue: first\n"),
         ["1", "9"][either("1").len()],
         either("print 700000; "),
         either("artifact; "),
     );
     let ship = format!(
-        "on: {{push: {{refs: [main, 'refs/tags/*']}}}}\n{}{}{}steps: [{}{{run: sleep 2, finish: true}}{}]",
+        "on: {{push: {{refs: [main, 'refs/tags/*']{}}}}}\n{}{}{}steps: [{}{{run: sleep 2, finish: true}}{}]",
+        either(", paths: src/**"),
         either("after: test\n"),
         either("superseded: finish\n"),
         either("secrets: [KEY]\n"),
@@ -151,7 +155,14 @@ fn act(world: &mut World, cast: &mut Cast) {
     let branch_of = |world: &World, pull: u64| world.people.pulls[pull as usize - 1].proposal.branch.clone();
 
     match (world.rng.u8(..100), pull) {
-        (0..22, _) => drop(world.push("main", [(file.as_str(), "text")])),
+        (0..18, _) => drop(world.push("main", [(file.as_str(), "text")])),
+        (18..22, _) => match ["src/bad", "src/flaky"].into_iter().find(|flaw| world.file(&main, flaw).is_some()) {
+            Some(flaw) => drop(world.push_removal("main", flaw)),
+            None => {
+                let flaw = ["src/bad", "src/flaky"][world.rng.usize(..2)];
+                world.push("main", [(flaw, file.as_str())]);
+            }
+        },
         (22..30, _) => drop(world.push(topic, [(file.as_str(), "text")])),
         (30..33, _) => {
             // Back by one or two, but never to before the workflows.
@@ -198,8 +209,18 @@ fn act(world: &mut World, cast: &mut Cast) {
             // A topic's name is used again and again, with or without its old commits.
             let is_free = open.iter().all(|pull| !branch_of(world, *pull).ends_with(&format!("/{topic}")));
             let branch = if is_free && world.rng.bool() { topic.to_owned() } else { format!("pull-{}", cast.files) };
-            let flaws = ["bad", "broken", "left", "right", "README.md"];
-            let path = flaws.get(world.rng.usize(..20)).copied().unwrap_or(&file);
+            // Or it is stacked on any earlier pull, whether or not that has landed.
+            let below = world.rng.choice(0..world.people.pulls.len()).filter(|_| world.rng.u8(..4) == 0);
+            if let Some(head) = below.and_then(|index| world.find_tip(&branch_of(world, index as u64 + 1))) {
+                world.set_ref(&branch, &head);
+            }
+            if world.rng.u8(..3) == 0 {
+                let tip = world.find_tip(&branch).unwrap_or(main);
+                let is_on = world.file(&tip, "flag").as_deref() == Some("on");
+                world.push(&branch, [("flag", if is_on { "off" } else { "on" })]);
+            }
+            let flaws = ["src/bad", "src/broken", "src/left", "src/right", "README.md"];
+            let path = flaws.get(world.rng.usize(..25)).copied().unwrap_or(&file);
             let pull = world.open_pull(&branch, &[(path, &file)]);
             if world.rng.u8(..4) > 0 {
                 world.queue(pull);

@@ -24,13 +24,14 @@ async fn find_out(repository: &Arc<Repository>, query: &Query) -> Result<Answer>
         Query::Workflows(commit) => Answer::Workflows(mirror.workflows(commit).await?),
         Query::Changed { from, to } => Answer::Changed(mirror.changed(from, to).await?.map(Arc::new)),
         Query::MergeBase(one, other) => Answer::MergeBase(mirror.merge_base(one, other).await?),
-        Query::Merge { pull, base_ref, base, head } => {
-            Answer::Merge(mirror.merge_pull(*pull, base_ref, base, head).await?)
+        Query::Merge { pull, base_ref, base, head, landed } => {
+            Answer::Merge(mirror.merge_pull(*pull, base_ref, base, head, landed).await?)
         }
         Query::Stack { base_ref, base, pulls, time } => {
             Answer::Stack(mirror.stack(base_ref, base, pulls, *time).await?)
         }
-        Query::Landing { tip, entry } => Answer::Landing(mirror.landing(tip, entry).await?),
+        Query::LandedSince { tip, head } => Answer::LandedSince(Arc::new(mirror.landed_since(tip, head).await?)),
+        Query::Shared { head, others } => Answer::Shared(mirror.shared(head, others).await?),
         Query::Landings(tip) => Answer::Landings(Arc::new(mirror.landings(tip).await?)),
         Query::Checks { head, commit } => Answer::Checks(Arc::new(records.checks(head, commit).await?)),
         Query::Profile(head) => Answer::Profile(records.profile(head).await?.map(Arc::new)),

@@ -84,6 +84,13 @@ impl Git {
     pub fn call(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Call {
         Call::new(self.interactive, args).env("GIT_DIR", &self.dir)
     }
+
+    /// With this folder as its working tree.
+    pub fn call_in(&self, folder: &Path, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> io::Result<Call> {
+        let mut call = self.call(args).env("GIT_DIR", std::path::absolute(&self.dir)?).env("GIT_WORK_TREE", ".");
+        call.command.current_dir(folder);
+        Ok(call)
+    }
 }
 
 pub struct Call {
@@ -128,9 +135,13 @@ impl Call {
         self
     }
 
-    /// So that every runner gets the same result, and a commit's attributes can name none of this host's filters.
-    pub fn without_user_config(self) -> Self {
-        self.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1")
+    /// So that every runner gets the same result, and a commit's attributes can name none of this host's filters
+    /// or merge drivers.
+    pub fn without_user_config(mut self) -> Self {
+        for name in ["GIT_CONFIG_COUNT", "GIT_CONFIG_PARAMETERS", "GIT_ATTR_SOURCE"] {
+            self.command.env_remove(name);
+        }
+        self.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1").env("GIT_ATTR_NOSYSTEM", "1")
     }
 
     pub fn input(mut self, input: impl Into<Vec<u8>>) -> Self {

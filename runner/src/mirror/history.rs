@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use knotless_core::oid::Oid;
-use knotless_core::queue::Entry;
 use knotless_core::trust;
 
 use super::Mirror;
@@ -39,12 +38,16 @@ impl Mirror {
             return Ok(None);
         }
 
-        let output = self.slow_output(self.git.call(["merge-base", one.as_str(), other.as_str()])).await?;
+        Ok(self.merge_bases([one.as_str(), other.as_str()]).await?.pop())
+    }
+
+    async fn merge_bases(&self, arguments: impl IntoIterator<Item = &str>) -> Result<Vec<Oid>> {
+        let output = self.slow_output(self.git.call(["merge-base"]).args(arguments)).await?;
         // Status 1 says that there is none, but so it does after failing to read a commit.
         if !output.status.success() && String::from_utf8_lossy(&output.stderr).contains("Could not read") {
             bail!("{}", complaint(&output));
         }
-        Ok(String::from_utf8_lossy(&output.stdout).trim().parse().ok())
+        Ok(String::from_utf8_lossy(&output.stdout).lines().filter_map(|line| line.parse().ok()).collect())
     }
 
     /// The blobs of the trust file's last 20 versions along the commit's first parents, newest first.
@@ -59,20 +62,35 @@ impl Mirror {
         Ok(versions)
     }
 
-    /// The commit, in `tip`'s history since it parted from the entry's head, whose message ends with its trailer.
-    pub async fn landing(&self, tip: &Oid, entry: &Entry) -> Result<Option<Oid>> {
+    /// The squash commits in `tip`'s history since it parted from `head`, by trailer.
+    pub async fn landed_since(&self, tip: &Oid, head: &Oid) -> Result<BTreeMap<String, Oid>> {
         // Git is told to ignore the head's absence, and would ignore the tip's too.
         self.objects.get(tip, 0).await?;
 
-        let trailer = entry.trailer();
-        let range = [
-            "--fixed-strings",
-            &format!("--grep={trailer}"),
-            "--ignore-missing",
-            tip.as_str(),
-            &format!("^{}", entry.head),
-        ];
-        Ok(self.trailers(&range).await?.remove(&trailer))
+        let grep = format!("--grep={TRAILER}");
+        self.trailers(&["--fixed-strings", &grep, "--ignore-missing", tip.as_str(), &format!("^{head}")]).await
+    }
+
+    /// The newest commits of `head`'s history that are in that of any of `others`. Those that are missing are left out.
+    pub async fn shared(&self, head: &Oid, others: &[Oid]) -> Result<Vec<Oid>> {
+        let find = self.git.call(["rev-list", "--no-walk", "--ignore-missing"]).args(others.iter().map(Oid::as_str));
+        let present = String::from_utf8(self.slow_bytes(find).await?)?;
+        self.objects.get(head, 0).await?;
+        if present.is_empty() {
+            return Ok(Vec::new());
+        }
+
+        let mut shared = self.merge_bases(["--all", head.as_str()].into_iter().chain(present.lines())).await?;
+        shared.sort();
+        Ok(shared)
+    }
+
+    /// The authors and co-authors of the commits that `head` has and `known` lack, oldest first, merges left out.
+    pub(super) async fn people(&self, head: &Oid, known: &[&Oid]) -> Result<Vec<String>> {
+        let format = "--format=%an <%ae>%n%(trailers:key=Co-authored-by,valueonly,unfold)";
+        let call = self.git.call(["log", "--reverse", "--no-merges", format, head.as_str(), "--not"]);
+        let log = self.slow_bytes(call.args(known.iter().map(|oid| oid.as_str())).without_user_config()).await?;
+        Ok(String::from_utf8_lossy(&log).lines().map(str::to_owned).collect())
     }
 
     /// The squash commits among the last 1,000 commits of this history, by trailer.

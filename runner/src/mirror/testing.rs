@@ -4,12 +4,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use anyhow::Result;
 use knotless_core::oid::Oid;
 use tempfile::TempDir;
 
-use super::{Mirror, Owner};
+use super::{Mirror, Owner, Unfetched, is_code};
 use crate::disk::Disk;
 use crate::git::Remote;
+
+pub const MAIN: &str = "refs/heads/main";
 
 /// A working tree, whose `.git` is the remote.
 pub struct Origin {
@@ -68,6 +71,20 @@ fn git(dir: &Path, arguments: &[&str]) -> String {
         command.args(["-c", "user.name=a", "-c", "user.email=a@example.org"]).args(arguments).output().unwrap();
     assert!(output.status.success(), "git {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap().trim_end().to_owned()
+}
+
+pub async fn look(mirror: &Mirror, origin: &Origin) -> Result<Unfetched> {
+    let mut listing = mirror.list(&origin.remote).await?;
+    listing.retain(is_code);
+    mirror.open(listing.refs.values().next()).await?;
+    let unfetched = mirror.fetch_code(&origin.remote, &mut listing, Some(MAIN), |_| true).await?;
+    mirror.mark_fetched().map(|()| unfetched)
+}
+
+pub async fn fetched(origin: &Origin) -> Mirror {
+    let mirror = origin.mirror(0);
+    look(&mirror, origin).await.unwrap();
+    mirror
 }
 
 /// It does not compress.

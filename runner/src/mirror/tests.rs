@@ -5,27 +5,12 @@ use knotless_core::engine::{Merge, Workflows};
 use knotless_core::trust;
 
 use super::housekeeping::partial_files;
-use super::testing::{Origin, noise};
+use super::testing::{MAIN, Origin, fetched, look, noise};
 use super::*;
 use crate::git::{Change, Draft, Start};
 
-const MAIN: &str = "refs/heads/main";
 /// Nothing is above it, so only small fetches are allowed.
 const HIGHEST_FLOOR: u64 = u64::MAX;
-
-async fn look(mirror: &Mirror, origin: &Origin) -> Result<Unfetched> {
-    let mut listing = mirror.list(&origin.remote).await?;
-    listing.retain(is_code);
-    mirror.open(listing.refs.values().next()).await?;
-    let unfetched = mirror.fetch_code(&origin.remote, &mut listing, Some(MAIN), |_| true).await?;
-    mirror.mark_fetched().map(|()| unfetched)
-}
-
-async fn fetched(origin: &Origin) -> Mirror {
-    let mirror = origin.mirror(0);
-    look(&mirror, origin).await.unwrap();
-    mirror
-}
 
 /// A commit with a trust file, in loose objects. Also returns the file of its `.knotless` tree.
 async fn loose_commit(mirror: &Mirror) -> (Oid, PathBuf) {
@@ -160,7 +145,7 @@ async fn a_merge_is_the_same_commit_in_a_mirror_that_was_made_anew() {
     origin.git(&["switch", "-qc", "topic"]);
     let head = origin.commit(&[("new", b"file")]);
     let mirror = fetched(&origin).await;
-    let merge = async || match mirror.read(mirror.merge_pull(1, &MAIN.into(), &base, &head)).await.unwrap() {
+    let merge = async || match mirror.read(mirror.merge_pull(1, &MAIN.into(), &base, &head, &[])).await.unwrap() {
         Merge::Clean { commit, is_empty: false } => commit,
         _ => panic!("it does not merge"),
     };

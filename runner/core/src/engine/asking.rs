@@ -10,9 +10,8 @@ use super::proofs::SecretScope;
 use super::query::{Answer, CheckRecords, Merge, Query, Requests, Workflows};
 use crate::names::RefName;
 use crate::oid::Oid;
-use crate::queue::{Batch, Entry};
+use crate::queue::{Batch, Candidate};
 use crate::record::{Opened, Profile};
-use crate::request::Proposal;
 use crate::trust::Trust;
 
 macro_rules! ask {
@@ -67,22 +66,20 @@ impl Context {
         ask!(self, MergeBase(one.clone(), other.clone()))
     }
 
-    pub fn merge(&mut self, pull: u64, base_ref: &RefName, base: &Oid, head: &Oid) -> Known<Merge> {
-        ask!(self, Merge { pull, base_ref: base_ref.clone(), base: base.clone(), head: head.clone() })
+    pub fn merge(&mut self, pull: u64, base_ref: &RefName, base: &Oid, head: &Oid, landed: Vec<Oid>) -> Known<Merge> {
+        ask!(self, Merge { pull, base_ref: base_ref.clone(), base: base.clone(), head: head.clone(), landed })
     }
 
-    pub fn stack(
-        &mut self,
-        base_ref: &RefName,
-        base: &Oid,
-        pulls: Vec<(Entry, Proposal)>,
-        time: u64,
-    ) -> Known<Option<Batch>> {
+    pub fn stack(&mut self, base_ref: &RefName, base: &Oid, pulls: Vec<Candidate>, time: u64) -> Known<Option<Batch>> {
         ask!(self, Stack { base_ref: base_ref.clone(), base: base.clone(), pulls, time })
     }
 
-    pub fn landing(&mut self, tip: &Oid, entry: &Entry) -> Known<Option<Oid>> {
-        ask!(self, Landing { tip: tip.clone(), entry: entry.clone() })
+    pub fn landed_since(&mut self, tip: &Oid, head: &Oid) -> Known<Arc<BTreeMap<String, Oid>>> {
+        ask!(self, LandedSince { tip: tip.clone(), head: head.clone() })
+    }
+
+    pub fn shared(&mut self, head: &Oid, others: Vec<Oid>) -> Known<Vec<Oid>> {
+        ask!(self, Shared { head: head.clone(), others })
     }
 
     pub fn landings(&mut self, tip: &Oid) -> Known<Arc<BTreeMap<String, Oid>>> {

@@ -1,11 +1,15 @@
 //! Comparing refs, pulls and requests with the state, and putting what is due on the board.
 
+mod filters;
+mod followers;
 mod pulls;
 mod pushes;
 mod reruns;
 
 use std::sync::Arc;
 
+pub use self::filters::plan_overdue;
+pub use self::followers::await_left_out;
 pub use self::pulls::{PullPlan, pull_plan};
 use super::context::Context;
 use super::facts::{Known, Published, Unknown};
@@ -45,14 +49,24 @@ pub struct Plan {
 impl Plan {
     /// `since` is the commit against which `paths` are judged.
     pub fn new(cx: &mut Context, target: Target, source: Source, since: Option<&Oid>) -> Known<Self> {
+        Self::with_due(cx, target, source, since, &[])
+    }
+
+    /// The workflows that are `due` run whatever has changed.
+    fn with_due(cx: &mut Context, target: Target, source: Source, since: Option<&Oid>, due: &[String]) -> Known<Self> {
         let files = workflow_files(cx, &source.commit)?;
         let changed = match since.filter(|_| plan::uses_paths(&files, target.event)) {
             Some(since) => cx.changed(since, &source.commit)?,
             None => None,
         };
         let git_ref = source.merge.as_ref().map_or(&target.git_ref, |merge| &merge.git_ref);
-        let workflows = plan::plan(&files, target.event, git_ref, changed.as_ref().map(|paths| paths.as_slice()));
+        let changed = changed.as_ref().map(|paths| paths.as_slice());
+        let workflows = plan::plan_with(&files, target.event, git_ref, changed, due);
         Ok(Self { target, source, workflows })
+    }
+
+    fn has(&self, workflow: &str) -> bool {
+        self.workflows.iter().any(|planned| planned.workflow == workflow)
     }
 
     pub fn id(&self, planned: &Planned, attempt: u32) -> CheckId {
@@ -77,6 +91,7 @@ impl Plan {
     /// Puts on the board those of its workflows that have no check yet, or one that no longer applies.
     pub fn admit(&self, cx: &mut Context, view: &View, state: &mut RepoState) -> Known<()> {
         let published = self.published(cx, view)?;
+        let mut renewed = Vec::new();
         for planned in &self.workflows {
             let latest = state.board.latest(&published.verified, &self.target, &planned.workflow);
             if latest.is_none() && published.has_own_newer && planned.rules.may_deploy {
@@ -85,14 +100,23 @@ impl Plan {
                 cx.warn(&format!("a newer knotless-run may have deployed {id}, so it waits for: {command}"));
                 continue;
             }
+            let last_attempt = latest.map_or(0, |latest| latest.id.attempt);
             match latest.map_or(Some(1), |latest| due_attempt(state, planned, latest)) {
-                Some(attempt) => self.add(cx, state, planned, attempt, 1),
+                Some(attempt) => {
+                    renewed.extend((attempt > last_attempt).then(|| planned.workflow.clone()));
+                    self.add(cx, state, planned, attempt, 1);
+                }
                 // It has been checked already, and the ref has still moved on from whatever ran before.
                 None => {
                     let order = state.tick(cx.now.wall);
                     state.board.supersede(&self.id(planned, 1), order);
                 }
             }
+        }
+
+        let revived = followers::to_revive(state, self, &published.verified, renewed);
+        for planned in self.workflows.iter().filter(|planned| revived.contains(&planned.workflow)) {
+            followers::revive(cx, state, self, &published.verified, planned);
         }
         Ok(())
     }

@@ -165,6 +165,7 @@ impl Engine {
             let is_planning = !tracking.is_planned && cx.is_working() && cx.facts.is_incomplete();
             reconciler.step(cx, view, &mut state.board, claims, runs, is_planning);
             if cx.is_working() {
+                planning::plan_overdue(cx, view, state);
                 let results = &publishing.results;
                 queues.step(cx, state, queues::Neighbours { view, claims, results, saver });
             }

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use super::proofs::SecretScope;
 use crate::names::RefName;
 use crate::oid::Oid;
-use crate::queue::{Batch, Entry};
+use crate::queue::{Batch, Candidate};
 use crate::record::{Checks, Ignored, Opened, Profile};
-use crate::request::{Proposal, Request};
+use crate::request::Request;
 use crate::trust::Trust;
 use crate::workflow::Parsed;
 
@@ -35,19 +35,26 @@ pub enum Query {
         base_ref: RefName,
         base: Oid,
         head: Oid,
+        /// It is merged as if these were in the base's history.
+        landed: Vec<Oid>,
     },
     /// One squash commit for each pull, but for any that conflicts with those before it or adds nothing to them.
     /// The same question always makes the same commits.
     Stack {
         base_ref: RefName,
         base: Oid,
-        pulls: Vec<(Entry, Proposal)>,
+        pulls: Vec<Candidate>,
         time: u64,
     },
-    /// The commit with the entry's trailer, in `tip`'s history since it parted from the entry's head.
-    Landing {
+    /// The squash commits in `tip`'s history since it parted from `head`.
+    LandedSince {
         tip: Oid,
-        entry: Entry,
+        head: Oid,
+    },
+    /// The newest commits of `head`'s history that are in that of any of `others`. Those that are missing are left out.
+    Shared {
+        head: Oid,
+        others: Vec<Oid>,
     },
     /// The squash commits among the last 1,000 commits of this history.
     Landings(Oid),
@@ -81,7 +88,9 @@ pub enum Answer {
     Merge(Merge),
     /// `None` if no pull is left.
     Stack(Option<Batch>),
-    Landing(Option<Oid>),
+    /// By trailer.
+    LandedSince(Arc<BTreeMap<String, Oid>>),
+    Shared(Vec<Oid>),
     /// By trailer.
     Landings(Arc<BTreeMap<String, Oid>>),
     /// None or one; or two, where ours lies beside a newer release's.

@@ -5,7 +5,7 @@ mod writing;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use self::assessing::Assessor;
+use self::assessing::{Assessor, candidate};
 use self::writing::{Writer, numbers};
 use super::claiming::Claimer;
 use super::context::Context;
@@ -301,7 +301,10 @@ impl Queues {
         line: &mut Line,
     ) -> Known<()> {
         let time = *line.building.get_or_insert(cx.now.wall.seconds());
-        let Some(batch) = self.assessor.stack(cx, view, base, tip, members, time)? else {
+        let with_landed = |entry: &Entry| Ok(candidate(view, entry, view.landed_part(cx, tip, &entry.head)?));
+        // Every question goes out before the first that is open ends this.
+        let pulls: Vec<_> = members.iter().map(with_landed).collect();
+        let Some(batch) = cx.stack(base, tip, pulls.into_iter().collect::<Known<_>>()?, time)? else {
             cx.warn_once(format!("no pull of the queue of {base} could be squashed"));
             line.pause = Some(Pause { why: "none of its pulls could be squashed".to_owned(), is_brief: false });
             return Err(Unknown);

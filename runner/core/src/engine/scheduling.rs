@@ -8,6 +8,7 @@ use super::context::Context;
 use super::deploys::{self, Objection};
 use super::facts::{Known, Unknown};
 use super::io::RunOrder;
+use super::planning;
 use super::query::{Merge, Workflows};
 use super::queues::Queues;
 use super::runs::Runs;
@@ -113,14 +114,21 @@ impl Scheduler<'_> {
         pending: &PendingByRef,
         slots: &mut Slots,
     ) -> Known<()> {
-        let work = &state.board[index];
-        let id = work.id().clone();
+        let id = state.board[index].id().clone();
         let published = self.view.published(cx, &id.target.commit)?;
         let published = &published.verified;
 
+        let of_left_out = planning::await_left_out(cx, self.view, state, index, published)?;
+        let work = &state.board[index];
         let readiness = match &work.rules.runners {
+            _ if work.rules.needs_tip && !self.view.is_tip(&id.target) => {
+                Readiness::End(Cause::Withdrawn("its ref has moved since it was queued again"))
+            }
             Some(names) if !work.rules.allow(&cx.settings.runner) => self.await_others(cx, work, names, published)?,
-            _ => state.board.readiness(work, published, pending),
+            _ => match state.board.readiness(work, published, pending) {
+                Readiness::Ready => of_left_out,
+                not_ready => not_ready,
+            },
         };
         let readiness = match readiness {
             Readiness::Ready => match deploys::objection(self.view, state, self.claims, work, published) {
@@ -227,13 +235,15 @@ impl Scheduler<'_> {
         let target = work.id().target.clone();
         // A mirror that was made anew lacks the commits that were made in the old one.
         match (target.pull, &work.source.merge) {
-            (Some(pull), Some(merge)) => match cx.merge(pull, &merge.git_ref, &merge.base, &target.commit)? {
-                Merge::Clean { commit, .. } => work.source.commit = commit,
-                Merge::Conflicts(_) | Merge::Missing => {
-                    state.pulls.remove(&pull);
-                    return Ok(Start::Never(GONE));
+            (Some(pull), Some(merge)) => {
+                match self.view.merge(cx, pull, &merge.git_ref, &merge.base, &target.commit)? {
+                    Merge::Clean { commit, .. } => work.source.commit = commit,
+                    Merge::Conflicts(_) | Merge::Missing => {
+                        state.pulls.remove(&pull);
+                        return Ok(Start::Never(GONE));
+                    }
                 }
-            },
+            }
             (None, Some(_)) if !self.queues.has_built(&target.commit) => return Err(Unknown),
             _ => {}
         }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::context::{Context, Mark};
-use super::facts::{Known, Published};
+use super::facts::{Known, Published, Unknown};
 use super::io::Look;
 use super::proofs::SecretScope;
+use super::query::{Merge, Workflows};
 use crate::check::{Check, Target};
 use crate::ledger::Ledger;
 use crate::names::{RefName, RunnerName};
@@ -54,6 +55,27 @@ impl View<'_> {
 
     pub fn secret_scope(&self, state: &RepoState, target: &Target, names: &[String]) -> Option<SecretScope> {
         SecretScope::new(target, self.default_branch, names, &self.ledger.secrets, &state.secrets)
+    }
+
+    /// The newest commits of `head` whose changes a squash has brought to `base`. Git cannot see that they have landed.
+    pub fn landed_part(&self, cx: &mut Context, base: &Oid, head: &Oid) -> Known<Vec<Oid>> {
+        if self.requests == RequestsRead::NotYet {
+            return Err(Unknown);
+        }
+        let squashes = cx.landed_since(base, head)?;
+        let heads: Vec<_> = squashes.keys().filter_map(|trailer| self.ledger.squashed_head(trailer)).cloned().collect();
+        if heads.is_empty() { Ok(heads) } else { cx.shared(head, heads) }
+    }
+
+    /// The commit that a pull's steps see.
+    pub fn merge(&self, cx: &mut Context, pull: u64, base_ref: &RefName, base: &Oid, head: &Oid) -> Known<Merge> {
+        for found in [base, head].map(|commit| cx.workflows(commit)) {
+            if matches!(found?, Workflows::Missing) {
+                return Ok(Merge::Missing);
+            }
+        }
+        let landed = self.landed_part(cx, base, head)?;
+        cx.merge(pull, base_ref, base, head, landed)
     }
 
     /// Each runner that has published, with the commit of its checks.

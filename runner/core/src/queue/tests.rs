@@ -135,7 +135,7 @@ impl World {
                     merges
                 });
                 self.batches += 1;
-                self.queue.built(Batch { git_ref: "main".into(), base: self.tip.clone(), members, time: 0, commit });
+                self.queue.built(Batch { members, commit, ..Batch::on(&"main".into(), &self.tip, 0) });
             }
             Move::Land(batch) if self.flaws(&batch.commit, Flaw::Refused) > 0 => self.queue.refused("a hook".into()),
             Move::Land(batch) => {

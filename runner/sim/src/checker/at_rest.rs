@@ -37,6 +37,7 @@ impl World {
     /// `seen` has the refs as they were at first sight.
     pub(crate) fn check_rest(&mut self, seen: &BTreeMap<RefName, Oid>) {
         let found = (self.unchecked_tip(seen))
+            .or_else(|| self.lost_deploy(seen))
             .or_else(|| self.unmerged_landing())
             .or_else(|| self.missing_log())
             .or_else(|| self.leftover_state());

@@ -8,8 +8,8 @@ use std::time::Duration;
 use knotless_core::engine::{Answer, ClaimsFound, Input, Look, Merge, MirrorState, Query, Requests, Workflows};
 use knotless_core::names::RefName;
 use knotless_core::oid::Oid;
-use knotless_core::queue::{Batch, Entry};
-use knotless_core::request::Proposal;
+use knotless_core::queue::{Batch, Candidate};
+use knotless_core::squash;
 use knotless_core::trust::{self, Trust};
 
 use super::Room;
@@ -145,7 +145,9 @@ impl World {
         let has = |oid: &Oid| mirror.objects.contains(oid);
         let need = |oid: &Oid| has(oid).then_some(());
         let trust_blob = |commit: &Commit| commit.tree.get(trust::FILE).map(oid_of);
-        let trailer = |commit: &Commit| commit.message.lines().last().map(str::to_owned);
+        let trailer = |commit: &Commit| {
+            commit.message.lines().last().filter(|line| line.starts_with("Knotless-Pull")).map(str::to_owned)
+        };
         Some(match query {
             Query::TrustBlob(commit) => Answer::TrustBlob(need(commit).map(|()| trust_blob(self.commits.get(commit)))?),
             Query::TrustHistory(tip) => {
@@ -173,17 +175,25 @@ impl World {
                 Answer::MergeBase(self.commits.merge_base(one, other).cloned())
             }
             Query::Merge { base, head, .. } if !has(base) || !has(head) => Answer::Merge(Merge::Missing),
-            Query::Merge { pull, base, head, .. } => Answer::Merge(self.merge(mirror, *pull, base, head)),
+            Query::Merge { pull, base, head, landed, .. } => {
+                Answer::Merge(self.merge(mirror, *pull, base, head, landed))
+            }
             Query::Stack { base_ref, base, pulls, time } => {
-                pulls.iter().map(|(entry, _)| &entry.head).chain([base]).try_for_each(need)?;
+                pulls.iter().map(|pull| &pull.entry.head).chain([base]).try_for_each(need)?;
                 Answer::Stack(self.stack(mirror, base_ref, base, pulls, *time))
             }
-            Query::Landing { tip, entry } => {
+            Query::LandedSince { tip, head } => {
                 need(tip)?;
-                let wanted = entry.trailer();
-                let landing =
-                    self.commits.history(tip).find(|(_, commit)| commit.message.trim_end().ends_with(&wanted));
-                Answer::Landing(landing.map(|(oid, _)| oid.clone()))
+                let parted = self.commits.merge_base(tip, head).filter(|_| has(head));
+                let since = self.commits.history(tip).take_while(|(oid, _)| Some(*oid) != parted);
+                let landings = since.filter_map(|(oid, commit)| Some((trailer(commit)?, oid.clone())));
+                Answer::LandedSince(Arc::new(landings.collect()))
+            }
+            Query::Shared { head, others } => {
+                need(head)?;
+                let (present, missing): (Vec<_>, Vec<_>) = others.iter().partition(|other| has(other));
+                self.checker.lost_heads.extend(missing.into_iter().cloned());
+                Answer::Shared(self.commits.shared(head, present).into_iter().cloned().collect())
             }
             Query::Landings(tip) => {
                 need(tip)?;
@@ -207,8 +217,8 @@ impl World {
         })
     }
 
-    fn merge(&mut self, mirror: &mut Mirror, pull: u64, base: &Oid, head: &Oid) -> Merge {
-        let merged = self.commits.merge(base, head);
+    fn merge(&mut self, mirror: &mut Mirror, pull: u64, base: &Oid, head: &Oid, landed: &[Oid]) -> Merge {
+        let merged = self.commits.merge(base, head, &Vec::from_iter(landed));
         let is_empty = merged.as_ref() == Ok(&self.commits.get(base).tree);
         if is_empty || merged.is_err() {
             self.checker.blame(pull, head);
@@ -228,18 +238,17 @@ impl World {
         mirror: &mut Mirror,
         base_ref: &RefName,
         base: &Oid,
-        pulls: &[(Entry, Proposal)],
+        pulls: &[Candidate],
         time: u64,
     ) -> Option<Batch> {
-        let git_ref = base_ref.clone();
-        let mut batch = Batch { git_ref, base: base.clone(), members: Vec::new(), time, commit: base.clone() };
-        for (entry, proposal) in pulls {
-            let merged = self.commits.merge(&batch.commit, &entry.head).ok();
+        let mut batch = Batch::on(base_ref, base, time);
+        for candidate @ Candidate { entry, proposal, .. } in pulls {
+            let merged = self.commits.merge(&batch.commit, &entry.head, &batch.squashed_before(candidate)).ok();
             if let Some(tree) = merged.filter(|tree| *tree != self.commits.get(&batch.commit).tree) {
                 mirror.trust_files.extend(tree.get(trust::FILE).map(|text| (oid_of(text), text.clone())));
-                batch.commit = self.commits.make(&[&batch.commit], tree, entry.message(proposal), time);
-                batch.members.push(entry.clone());
-                mirror.objects.insert(batch.commit.clone());
+                let squash = self.commits.make(&[&batch.commit], tree, squash::message(entry, proposal, &[]), time);
+                mirror.objects.insert(squash.clone());
+                batch.add(candidate, squash);
             }
         }
         self.checker.built(&batch, &self.commits);

@@ -118,7 +118,7 @@ impl World {
         let machine = &mut self.machines[index];
         let process = machine.process.as_mut().expect("a run is its process's");
         let is_crowded = process.sandboxes.len() >= machine.flags.jobs || process.sandboxes.contains_key(&id);
-        self.checker.run_started(&order, is_crowded);
+        self.checker.run_started(&order, &self.commits, is_crowded);
 
         let credentials = machine.token.to_string().into();
         let sandbox = Sandbox { order, secrets, credentials, stage: Stage::Starting, turn: 0, has_artifact: false };
@@ -175,8 +175,7 @@ impl World {
     fn begin_step(&mut self, index: usize, id: &CheckId, step: usize) {
         let Some(order) = self.sandbox(index, id).map(|sandbox| sandbox.order.clone()) else { return };
         let Action::Run(text) = &order.workflow.steps[step].action else { panic!("a shared step was started") };
-        let outcome =
-            script::interpret(text, &self.commits.get(&order.source.commit).tree, id.target.event == Event::Batch);
+        let outcome = script::interpret(text, &self.commits.get(&order.source.commit).tree, id);
         if outcome.prints > 0 {
             self.report(index, id, outcome.prints);
         }

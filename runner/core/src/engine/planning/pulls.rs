@@ -35,7 +35,7 @@ pub fn plan(cx: &mut Context, view: &View, state: &mut RepoState) -> Known<()> {
 
 fn plan_pull(cx: &mut Context, view: &View, state: &mut RepoState, pull: &Pull, head: &Oid) -> Known<()> {
     let Some(base) = view.tip(&pull.proposal.base) else { return Ok(()) };
-    pull_plan(cx, pull, base, head)?.plan.admit(cx, view, state)?;
+    pull_plan(cx, view, pull, base, head)?.plan.admit(cx, view, state)?;
     state.pulls.insert(pull.number, head.clone());
 
     // Also of a workflow that the new head no longer has.
@@ -55,13 +55,13 @@ pub struct PullPlan {
 }
 
 /// At `head` merged with `base`.
-pub fn pull_plan(cx: &mut Context, pull: &Pull, base: &Oid, head: &Oid) -> Known<PullPlan> {
+pub fn pull_plan(cx: &mut Context, view: &View, pull: &Pull, base: &Oid, head: &Oid) -> Known<PullPlan> {
     let base_ref = &pull.proposal.base;
     let target = Target::pull(pull.number, &pull.proposal.branch, head);
     let merge = board::Merge { git_ref: base_ref.clone(), base: base.clone(), pulls: vec![pull.number] };
     let source = |commit: &Oid| Source { commit: commit.clone(), merge: Some(merge.clone()) };
 
-    match cx.merge(pull.number, base_ref, base, head)? {
+    match view.merge(cx, pull.number, base_ref, base, head)? {
         Merge::Clean { commit, is_empty } => {
             Ok(PullPlan { plan: Plan::new(cx, target, source(&commit), Some(base))?, conflicts: None, is_empty })
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Context, Known, MAX_ASKED, Plan, RequestsRead, Unknown, View, workflow_files};
+use super::{Context, Known, MAX_ASKED, Plan, RequestsRead, Unknown, View, filters, followers, workflow_files};
 use crate::board::{Source, rerun_command};
 use crate::cause::{Cause, Kind};
 use crate::check::{self, Event, Target};
@@ -49,6 +49,7 @@ fn bury_deleted(cx: &Context, view: &View, state: &mut RepoState, known: &Tips) 
     if let Some(&oldest_kept) = orders.iter().rev().nth(DELETED_KEPT.max(known.len())) {
         deleted.retain(|_, gone| gone.order >= oldest_kept);
     }
+    state.left_out.retain(|name, _| is_there(name) || deleted.contains_key(name));
     Arc::make_mut(state.refs.get_or_insert_default()).retain(|name, _| is_there(name));
 
     for work in state.board.iter_mut().filter(|work| work.rules.superseded == Superseded::Cancel) {
@@ -69,11 +70,20 @@ fn plan_ref(
     let is_restored = state.deleted.get(name).is_some_and(|gone| gone.commit == *tip);
     let since = if is_restored { None } else { paths_base(cx, view, name, tip, before)? };
     let mut plan = Plan::new(cx, Target::push(name, tip), Source::pushed(tip), since.as_ref())?;
-    if is_restored {
-        keep_only_withdrawn(cx, view, state, &mut plan)?;
-    }
+    let left_out = match (&since, previous_push(view, state, name, since.as_ref())) {
+        _ if is_restored => {
+            keep_only_withdrawn(cx, view, state, &mut plan)?;
+            let left_out = state.left_out.get(name).cloned().unwrap_or_default();
+            followers::join_late(cx, view, state, &mut plan, &left_out)?;
+            left_out
+        }
+        (Some(since), Some(previous)) => filters::carry_over(cx, view, state, &mut plan, since, &previous)?,
+        _ => Default::default(),
+    };
+    followers::go_by_left_out(&mut plan, &left_out);
     plan.admit(cx, view, state)?;
 
+    filters::remember(state, name, left_out);
     Arc::make_mut(state.refs.get_or_insert_default()).insert(name.clone(), tip.clone());
     if state.deleted.contains_key(name) {
         Arc::make_mut(&mut state.deleted).remove(name);
@@ -89,10 +99,16 @@ fn keep_only_withdrawn(cx: &mut Context, view: &View, state: &RepoState, plan: &
         latest(&planned.workflow).is_some_and(|check| matches!(check.cause, None | Some(Kind::Withdrawn)))
     };
     plan.workflows.retain(was_withdrawn);
-    for planned in &mut plan.workflows {
-        planned.rules.after.retain(|name| latest(name).is_some());
-    }
     Ok(())
+}
+
+/// Where to look for the latest runs on a branch. A new one starts with those of the default branch at `since`.
+fn previous_push(view: &View, state: &RepoState, name: &RefName, since: Option<&Oid>) -> Option<Target> {
+    let known = state.refs.as_ref().and_then(|refs| refs.get(name));
+    match known.or(state.deleted.get(name).map(|gone| &gone.commit)) {
+        Some(before) => Some(Target::push(name, before)),
+        None => Some(Target::push(view.default_branch?, since?)),
+    }
 }
 
 /// The commit against which a push's `paths` are judged. With none, everything is checked.

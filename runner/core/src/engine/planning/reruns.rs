@@ -1,8 +1,9 @@
 //! What a request for another attempt calls for.
 
-use super::{Context, Known, Plan, Unknown, View, pull_plan, workflow_files};
+use super::{Context, Known, Plan, Unknown, View, followers, pull_plan};
 use crate::board::Source;
 use crate::check::{CheckId, Event, Target};
+use crate::plan::Planned;
 use crate::state::RepoState;
 
 /// Returns once the request is on the board, or has been turned down.
@@ -17,41 +18,52 @@ pub fn plan(cx: &mut Context, view: &View, state: &mut RepoState, id: &CheckId) 
     let Some(mut plan) = plan_of(cx, view, target)?.filter(|plan| plan.target == *target) else {
         return ignore(cx, id, "its pull is not open, or this runner has no --pulls");
     };
-    let Some(index) = plan.workflows.iter().position(|planned| planned.workflow == *workflow) else {
+    if !plan.has(workflow) {
         return ignore(cx, id, "no such workflow runs there");
-    };
-    let mut planned = plan.workflows.remove(index);
+    }
     let published = view.published(cx, &target.commit)?;
-    let files = workflow_files(cx, &plan.source.commit)?;
-
     let latest = |name: &str| state.board.latest(&published.verified, target, name);
-    if latest(workflow).is_some_and(|check| check.id.attempt >= *attempt && check.status.has_ended()) {
-        return ignore(cx, id, "that attempt has been made");
-    }
-    let always_runs = |name: &str| {
-        let earlier = files.iter().find(|file| file.name == name).and_then(|file| file.workflow.as_ref());
-        let trigger = earlier.and_then(|earlier| earlier.on.push.as_ref());
-        target.event == Event::Push && trigger.is_some_and(|trigger| trigger.paths.is_none())
+    let is_made = latest(workflow).is_some_and(|check| check.id.attempt >= *attempt && check.status.has_ended());
+
+    let revived = if is_made {
+        Vec::new()
+    } else {
+        followers::to_revive(state, &plan, &published.verified, vec![workflow.clone()])
     };
-    planned.rules.after.retain(|name| latest(name).is_some() || always_runs(name));
+    // What a runner that read the request sooner has revived is watched, in case that one dies.
+    let unwatched = plan.workflows.iter().filter_map(|planned| {
+        Some(&latest(&planned.workflow)?.id)
+            .filter(|id| id.workflow != *workflow && id.attempt > 1 && state.board.find(id).is_none())
+    });
+    let is_pending = |id: &&CheckId| latest(&id.workflow).is_some_and(|check| !check.status.has_ended());
+    let watched: Vec<_> = unwatched.filter(is_pending).cloned().collect();
+    plan.workflows.retain(|Planned { workflow: name, .. }| {
+        name == workflow && !is_made || revived.contains(name) || watched.iter().any(|id| id.workflow == *name)
+    });
+    let left_out = state.left_out.get(&target.git_ref).filter(|_| target.event == Event::Push);
+    followers::join_late(cx, view, state, &mut plan, left_out.unwrap_or(&Default::default()))?;
 
-    // Artifacts stay on the host that made them.
-    let keeper = planned.rules.after.iter().filter_map(|name| latest(name)).find(|check| check.artifacts.is_some());
-    if let Some(keeper) = keeper.filter(|keeper| planned.rules.allow(&keeper.runner)) {
-        planned.rules.runners = Some(vec![keeper.runner.to_string()]);
+    for planned in &plan.workflows {
+        match watched.iter().find(|id| id.workflow == planned.workflow) {
+            Some(id) => plan.add(cx, state, planned, id.attempt, id.attempt - 1),
+            None if planned.workflow == *workflow => add_asked(cx, state, &plan, planned, id),
+            None => followers::revive(cx, state, &plan, &published.verified, planned),
+        }
     }
+    if is_made { ignore(cx, id, "that attempt has been made") } else { Ok(()) }
+}
 
+fn add_asked(cx: &Context, state: &mut RepoState, plan: &Plan, planned: &Planned, id: &CheckId) {
     for work in state.board.iter_mut() {
         if work.parked_by().is_some() && work.id().next() == *id {
             work.unpark();
         }
         // Another runner's record may have told of this attempt before the request was read.
         if work.id() == id {
-            work.asked_attempt = Some(*attempt);
+            work.asked_attempt = Some(id.attempt);
         }
     }
-    plan.add(cx, state, &planned, *attempt, *attempt);
-    Ok(())
+    plan.add(cx, state, planned, id.attempt, id.attempt);
 }
 
 fn plan_of(cx: &mut Context, view: &View, target: &Target) -> Known<Option<Plan>> {
@@ -61,7 +73,7 @@ fn plan_of(cx: &mut Context, view: &View, target: &Target) -> Known<Option<Plan>
             Plan::new(cx, target.clone(), Source::pushed(&target.commit), None).map(Some)
         }
         (Event::Pull, Some(pull)) if cx.settings.pulls => match view.tip(&pull.proposal.base) {
-            Some(base) => Ok(Some(pull_plan(cx, pull, base, &target.commit)?.plan)),
+            Some(base) => Ok(Some(pull_plan(cx, view, pull, base, &target.commit)?.plan)),
             None => Ok(None),
         },
         _ => Ok(None),

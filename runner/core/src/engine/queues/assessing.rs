@@ -10,10 +10,9 @@ use crate::board::{Merge, Source, Work};
 use crate::cause::Kind;
 use crate::check::{Check, CheckId, Status, Target};
 use crate::engine::planning::{Plan, PullPlan, pull_plan};
-use crate::names::RefName;
 use crate::oid::Oid;
 use crate::plan::{self, Planned};
-use crate::queue::{ATTEMPTS, Attempts, Batch, Entry, Judgement, Standing};
+use crate::queue::{ATTEMPTS, Attempts, Batch, Candidate, Entry, Judgement, Standing};
 use crate::state::RepoState;
 use crate::time::Moment;
 
@@ -78,7 +77,7 @@ impl Assessor {
         let assessment = match self.pulls.get(&key) {
             Some(known) => known.clone(),
             // Before all else: a runner may have died between a landing and its record.
-            None => match (cx.landing(tip, entry)?, &moved) {
+            None => match (cx.landed_since(tip, &entry.head)?.get(&entry.trailer()).cloned(), &moved) {
                 (Some(commit), _) => Assessment::Settled(Standing::Landed(commit)),
                 (None, Some(moved)) => return Ok(moved.clone()),
                 (None, None) if !view.is_fetched(&pull.proposal.branch) => {
@@ -86,7 +85,7 @@ impl Assessor {
                     self.waits_for.get_or_insert(Pause { why, is_brief: false });
                     return Ok(Standing::Preflight(Judgement::Pending));
                 }
-                (None, None) => match pull_plan(cx, pull, tip, &entry.head)? {
+                (None, None) => match pull_plan(cx, view, pull, tip, &entry.head)? {
                     PullPlan { conflicts: Some(files), .. } => Assessment::Settled(Standing::Conflicts(files)),
                     PullPlan { is_empty: true, .. } => Assessment::Settled(Standing::Empty),
                     PullPlan { plan, .. } => {
@@ -109,19 +108,6 @@ impl Assessor {
         })
     }
 
-    pub fn stack(
-        &self,
-        cx: &mut Context,
-        view: &View,
-        base: &RefName,
-        tip: &Oid,
-        entries: &[Entry],
-        time: u64,
-    ) -> Known<Option<Batch>> {
-        let with_proposal = |entry: &Entry| (entry.clone(), view.ledger.pulls[&entry.pull].proposal.clone());
-        cx.stack(base, tip, entries.iter().map(with_proposal).collect(), time)
-    }
-
     /// The first time, it makes the batch in this mirror and puts its workflows on the board. `None` if that gives
     /// other commits.
     pub fn judge_batch(
@@ -132,7 +118,9 @@ impl Assessor {
         batch: &Batch,
     ) -> Known<Option<Judgement>> {
         if !self.has_built(&batch.commit) {
-            if self.stack(cx, view, &batch.git_ref, &batch.base, &batch.members, batch.time)?.as_ref() != Some(batch) {
+            let landed = |entry: &Entry| batch.landed.get(&entry.pull).cloned().unwrap_or_default();
+            let pulls = batch.members.iter().map(|entry| candidate(view, entry, landed(entry))).collect();
+            if cx.stack(&batch.git_ref, &batch.base, pulls, batch.time)?.as_ref() != Some(batch) {
                 return Ok(None);
             }
             let pulls = batch.members.iter().map(|entry| entry.pull).collect();
@@ -220,4 +208,8 @@ impl Assessor {
         }
         false
     }
+}
+
+pub fn candidate(view: &View, entry: &Entry, landed: Vec<Oid>) -> Candidate {
+    Candidate { entry: entry.clone(), proposal: view.ledger.pulls[&entry.pull].proposal.clone(), landed }
 }
