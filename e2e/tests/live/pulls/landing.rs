@@ -134,3 +134,45 @@ fn each_landed_tree_of_a_batch_equals_an_independent_merge_whatever_the_merge_ba
     }
     assert_eq!(world.tip("main"), parent);
 }
+
+#[test]
+fn a_branch_that_is_used_again_lands_what_its_author_changed() {
+    let world = ready(World::on_shell(), &on_pull("echo the flag is $(cat flag.txt)"));
+    world.push("main", [("flag.txt", "off")]);
+    world.queue(&world.open_pull("work", &[("flag.txt", "on")]));
+    world.once(PULLS).exits(0);
+    world.write("flag.txt", "off");
+    world.git(&["commit", "-qam", "Turn it off", "--author", "Bo <bo@example.org>"]);
+    world.git(&["push", "-q", "origin", "work"]);
+    let pull = world.open_pull("work", &[("new.txt", "")]);
+    world.queue(&pull);
+
+    world.once(PULLS).exits(0);
+
+    assert_eq!(world.remote_git(&["show", "main:flag.txt"]), "off");
+    world.checks_command(&["--queue", "main", "--log"]).stdout.says(&["the flag is off"]);
+    let credits = world.remote_git(&["log", "-1", "--format=%(trailers:key=Co-authored-by,valueonly)", "main"]);
+    assert_eq!(credits.trim(), "Bo <bo@example.org>");
+}
+
+#[test]
+fn the_bases_union_driver_is_used_and_one_of_the_runners_own_settings_is_never_run() {
+    let world = ready(World::on_shell(), &on_pull("true"));
+    let (mark, lines) = (world.root().join("driver-ran"), "1\n2\n3\n4\n5\n");
+    let driver = format!("touch {}", mark.display());
+    let attributes = "NEWS.md merge=union\nother merge=named\n";
+    world.push("main", [(".gitattributes", attributes), ("NEWS.md", "old\n"), ("other", lines)]);
+    for (branch, line) in [("one", "1"), ("two", "5")] {
+        let (news, other) = (format!("old\n{branch}\n"), lines.replace(line, branch));
+        world.queue(&world.open_pull(branch, &[("NEWS.md", &news), ("other", &other)]));
+    }
+    world.git(&["config", "--global", "merge.named.driver", &driver]);
+    let settings =
+        [("GIT_CONFIG_COUNT", "1"), ("GIT_CONFIG_KEY_0", "merge.named.driver"), ("GIT_CONFIG_VALUE_0", &driver)];
+
+    let _runner = world.spawn(world.watch_command(PULLS).envs(settings).arg(&world.url));
+
+    world.wait_for_merge("2");
+    assert_eq!(world.remote_git(&["show", "main:NEWS.md", "main:other"]), "old\none\ntwo\none\n2\n3\n4\ntwo");
+    assert!(!mark.exists());
+}

@@ -55,7 +55,7 @@ impl Queue {
         let Some(batch) = self.mirror.stack(&MAIN.into(), &self.origin.oid(MAIN), &pulls, 1).await.unwrap() else {
             return Vec::new();
         };
-        let push = ["push", "-q", self.origin.remote.url(), &format!("{}:{MAIN}", batch.commit)];
+        let push = ["push", "-q", &self.origin.remote.to_string(), &format!("{}:{MAIN}", batch.commit)];
         self.mirror.git.call(push).bytes().await.unwrap();
         let taken = branches.iter().zip(&pulls).filter(|(_, pull)| batch.members.contains(&pull.entry));
         taken.map(|(branch, _)| *branch).collect()
