@@ -84,9 +84,9 @@ fn the_mirror_of_a_repository_that_is_no_longer_watched_makes_way() {
     std::fs::write(staged.join("pack"), vec![1; 13 << 20]).unwrap();
     std::fs::rename(staged, &mirror).unwrap();
 
-    passed(&world, &world.push_workflow("ci", PASSES), "ci");
-
     runner.wait_for_log(&["disk pressure", "evicted the mirror"]);
+
+    passed(&world, &world.push_workflow("ci", PASSES), "ci");
     assert!(!mirror.exists());
 }
 

@@ -245,7 +245,7 @@ impl Engine {
             || work.queues.is_under_way()
             || publishing.closer.is_busy()
             || publishing.results.is_under_way()
-            || publishing.logs.is_under_way();
+            || publishing.logs.is_under_way() && !self.tracking.leaves_logs;
         if is_under_way || !self.saver.is_settled(&self.state) {
             return None;
         }
@@ -266,7 +266,7 @@ impl Engine {
     }
 
     fn owes_the_remote(&self) -> bool {
-        let is_owed = |work: &Work| self.publishing.logs.is_owed(work);
+        let is_owed = |work: &Work| self.publishing.logs.is_owed(work) && !self.tracking.leaves_logs;
         self.tracking.has_unpublished || self.work.claims.is_retrying() || self.state.board.iter().any(is_owed)
     }
 

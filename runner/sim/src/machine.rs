@@ -4,14 +4,14 @@ mod mirror;
 mod pushes;
 mod sandbox;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 use std::time::Duration;
 
 use knotless_core::cause::Cause;
 use knotless_core::check::{Check, CheckId, LogRef};
 use knotless_core::engine::{Credentials, Effect, Engine, Exit, Host, Input, Life, MirrorState, RepoStatus, Settings};
-use knotless_core::names::RunnerName;
+use knotless_core::names::{RefName, RunnerName};
 use knotless_core::state::RepoState;
 use knotless_core::time::{Moment, Now, Timestamp};
 use knotless_core::trust::Key;
@@ -82,6 +82,8 @@ pub struct Disk {
     /// Each log's length.
     logs: HashMap<CheckId, u64>,
     room: Room,
+    /// The refs whose new commits do not fit.
+    oversized: BTreeSet<RefName>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -311,6 +313,12 @@ impl World {
         self.with_machine(runner, |machine| machine.disk.room = room);
     }
 
+    /// These refs' new commits do not fit on its disk, and all others do.
+    pub fn set_oversized(&mut self, runner: &str, refs: &[&str]) {
+        tell!(self, "too large for the disk of {runner}: {refs:?}");
+        self.with_machine(runner, |machine| machine.disk.oversized = refs.iter().map(|&name| name.into()).collect());
+    }
+
     pub fn lose_mirror(&mut self, runner: &str) {
         tell!(self, "FAULT: {runner} loses its mirror");
         self.with_machine(runner, |machine| machine.disk.mirror = None);
@@ -337,7 +345,7 @@ impl World {
         self.kill(runner);
         tell!(self, "FAULT: the state folder of {runner} is replaced by an older one");
         let machine = &mut self.machines[index];
-        machine.disk = Disk { room: machine.disk.room, ..disk };
+        machine.disk = Disk { room: machine.disk.room, oversized: std::mem::take(&mut machine.disk.oversized), ..disk };
         self.checker.state_lost(index, &self.remote);
     }
 

@@ -148,6 +148,10 @@ impl World {
         self.find_tip(name).unwrap_or_else(|| panic!("there is no ref {name}"))
     }
 
+    pub fn parent(&self, commit: &Oid) -> Oid {
+        self.commits.get(commit).parents[0].clone()
+    }
+
     pub fn file(&self, commit: &Oid, path: &str) -> Option<Rc<str>> {
         self.commits.get(commit).tree.get(path).cloned()
     }

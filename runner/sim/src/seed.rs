@@ -229,7 +229,7 @@ fn act(world: &mut World, cast: &mut Cast) {
     }
 }
 
-const FAULTS: u8 = 17;
+const FAULTS: u8 = 18;
 
 /// Each heals by itself, after a while.
 fn inject_fault(world: &mut World, cast: &Cast, kind: u8) {
@@ -307,6 +307,12 @@ fn inject_fault(world: &mut World, cast: &Cast, kind: u8) {
             world.empty_remote();
             world.later(lasts, World::restore_remote);
         }
+        16 => {
+            let names = world.remote.refs.tips.keys().map(ToString::to_string);
+            let names: Vec<_> = names.filter(|_| world.rng.bool()).collect();
+            world.set_oversized(runner, &Vec::from_iter(names.iter().map(String::as_str)));
+            world.later(lasts, move |world| world.set_oversized(runner, &[]));
+        }
         // It stays for good.
         _ => {
             let limit = [100_000, 400_000][world.rng.usize(..2)];
@@ -332,6 +338,7 @@ fn heal(world: &mut World, cast: &Cast) {
     for runner in cast.runners {
         world.cut_off(runner, false);
         world.set_room(runner, Room::Plenty);
+        world.set_oversized(runner, &[]);
         world.revive_token(runner, true);
         world.skew_clock(runner, 0);
         bring_up(world, runner);

@@ -18,6 +18,15 @@ pub(super) struct Evictable {
     pub size: u64,
 }
 
+/// How far an eviction may go.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    /// Caches and mirrors, whose loss costs only time.
+    Derived,
+    /// Old logs and artifacts too.
+    History,
+}
+
 #[derive(Clone, Copy)]
 enum Kind {
     Cache,
@@ -27,18 +36,19 @@ enum Kind {
 
 impl Disk {
     /// The least missed first. Each folder is listed once, and only when it is reached.
-    pub(super) fn evictable(&self) -> impl Iterator<Item = Evictable> {
+    pub(super) fn evictable(&self, reach: Reach) -> impl Iterator<Item = Evictable> {
         let caches = iter::once_with(|| self.caches.idle()).flatten().map(|path| (Kind::Cache, path));
         let mirrors = iter::once_with(|| util::entries(&self.root.join("mirrors"))).flatten();
         let unwatched = mirrors.filter(|path| !self.in_use.contains(path)).map(|path| (Kind::Mirror, path));
-        let runs = iter::once_with(|| self.history.evictable()).flatten().map(|path| (Kind::Run, path));
+        let history = (reach == Reach::History).then_some(&self.history);
+        let runs = history.into_iter().flat_map(|history| history.evictable()).map(|path| (Kind::Run, path));
 
         caches.chain(unwatched).chain(runs).map(|(kind, path)| Evictable { kind, size: size_on_disk(&path), path })
     }
 
-    pub(super) fn evict_for(&self, bytes: u64) -> Result<(), Cause> {
+    pub(super) fn evict_for(&self, bytes: u64, reach: Reach) -> Result<(), Cause> {
         let _turn = lock(&self.evicting);
-        let mut evictable = self.evictable();
+        let mut evictable = self.evictable(reach);
 
         // Others write meanwhile, so one round may not be enough.
         while let lacking @ 1.. = self.lacking(bytes) {
@@ -132,14 +142,15 @@ mod tests {
     #[tokio::test]
     async fn what_is_in_use_is_not_reclaimable() {
         let (disk, _dir) = filled(0);
-        assert_eq!(disk.reclaimable().await / MIB, 3);
+        assert_eq!(disk.reclaimable(Reach::History).await / MIB, 3);
+        assert_eq!(disk.reclaimable(Reach::Derived).await / MIB, 2);
     }
 
     #[test]
     fn no_more_is_taken_than_is_lacking_and_history_comes_last() {
         let (disk, dir) = filled(0);
 
-        let chosen = take_enough(&mut disk.evictable(), MIB + MIB / 2).unwrap();
+        let chosen = take_enough(&mut disk.evictable(Reach::History), MIB + MIB / 2).unwrap();
 
         let paths: Vec<_> = chosen.into_iter().map(|item| item.path).collect();
         assert_eq!(paths, ["caches/a", "mirrors/old.git"].map(|name| dir.path().join(name)));

@@ -64,7 +64,8 @@ impl History {
         }
     }
 
-    /// The oldest first. A folder without a record belongs to a run that lasts, or whose log is still to be published.
+    /// The oldest first. A folder without a record belongs to a run that lasts. A log that is still to be published is
+    /// not spared: it may be the very thing that leaves no room to publish it.
     pub(super) fn evictable(&self) -> impl Iterator<Item = PathBuf> + use<> {
         self.by_age().into_iter().filter(|(_, run)| run.record().exists()).map(|(_, run)| run.0)
     }

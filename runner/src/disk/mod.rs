@@ -14,6 +14,7 @@ use tempfile::NamedTempFile;
 use tokio::task::spawn_blocking;
 
 pub use self::caches::{CacheKey, Caches};
+pub use self::eviction::Reach;
 pub use self::history::{EndedCheck, History, RunDir};
 use crate::util::{self, host_failure};
 
@@ -74,19 +75,23 @@ impl Disk {
     /// Evicts what can be made again, the least missed first, until `bytes` more fit above the floor. It evicts nothing
     /// if all of that would not be enough, and costs one system call while there is room.
     pub async fn make_room(self: &Arc<Self>, bytes: u64) -> Result<(), Cause> {
+        self.make_room_within(Reach::History, bytes).await
+    }
+
+    pub async fn make_room_within(self: &Arc<Self>, reach: Reach, bytes: u64) -> Result<(), Cause> {
         if self.lacking(bytes) == 0 {
             return Ok(());
         }
 
         let disk = self.clone();
-        let evicted = spawn_blocking(move || disk.evict_for(bytes)).await;
+        let evicted = spawn_blocking(move || disk.evict_for(bytes, reach)).await;
         evicted.map_err(|error| host_failure("cannot make room", &error))?
     }
 
     /// The bytes that eviction could free. It looks at every evictable file.
-    pub async fn reclaimable(self: &Arc<Self>) -> u64 {
+    pub async fn reclaimable(self: &Arc<Self>, reach: Reach) -> u64 {
         let disk = self.clone();
-        spawn_blocking(move || disk.evictable().map(|item| item.size).sum()).await.unwrap_or(0)
+        spawn_blocking(move || disk.evictable(reach).map(|item| item.size).sum()).await.unwrap_or(0)
     }
 
     /// For each piece of a stream. Of several streams, the heaviest is likeliest to be refused.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use knotless_core::cause::Cause;
 use tokio::sync::{Mutex, watch};
 
-use crate::disk::Disk;
+use crate::disk::{Disk, Reach};
 
 /// While the disk stays full: how often every evictable file is looked at again.
 const RECOUNT_EVERY: Duration = Duration::from_secs(5);
@@ -46,7 +46,7 @@ impl DiskGauge {
                 return true;
             }
             *counted = Some(Instant::now());
-            if self.disk.free().saturating_add(self.disk.reclaimable().await) < self.disk.floor() {
+            if self.disk.free().saturating_add(self.disk.reclaimable(Reach::History).await) < self.disk.floor() {
                 return true;
             }
         }

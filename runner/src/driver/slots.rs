@@ -42,9 +42,11 @@ impl Slots {
 
     /// After a poll. Gives back the unused ones, and joins or leaves the line.
     pub fn settle(&mut self, in_use: usize, lacks_one: bool) {
+        // One that is kept for a claim under way would come straight back, again and again.
+        let has_spare = self.held.len() > in_use;
         self.held.truncate(in_use);
 
-        if !lacks_one {
+        if !lacks_one || has_spare {
             self.request = None;
         } else if self.request.is_none() {
             let slot = self.all.clone().acquire_owned().map(|slot| slot.expect("the semaphore is never closed"));
@@ -78,6 +80,16 @@ mod tests {
         assert_eq!(busy.top_up(0, 4), 0);
 
         assert_eq!(other.top_up(0, 1), 1);
+    }
+
+    #[test]
+    fn a_repository_that_waits_for_a_claim_is_not_woken_by_its_own_slot() {
+        let mut slots = Slots::new(Arc::new(Semaphore::new(1)));
+        assert_eq!(slots.top_up(0, 2), 1);
+
+        slots.settle(0, true);
+
+        assert!(slots.wait_in_line().now_or_never().is_none());
     }
 
     #[test]

@@ -21,7 +21,7 @@ use tokio::process::{Child, Command};
 pub use self::remote::Remote;
 pub use self::transfer::{Listing, PUSH_WITHIN};
 pub use self::write::{Change, Draft, Start, identity};
-use crate::util;
+use crate::{awake, util};
 
 const PATIENCE: Duration = Duration::from_secs(600);
 /// A small tree can name billions of files.
@@ -185,7 +185,7 @@ impl Call {
             let ((), stdout, stderr) = tokio::try_join!(feed, read_bounded(stdout), read_bounded(stderr))?;
             anyhow::Ok(Output { status: child.wait().await?, stdout, stderr })
         };
-        tokio::time::timeout(self.patience, all).await.map_err(|_| Overrun::Time(self.patience))?
+        awake::timeout(self.patience, all).await.map_err(|_| Overrun::Time(self.patience))?
     }
 
     pub async fn bytes(self) -> Result<Vec<u8>> {

@@ -14,7 +14,7 @@ use knotless_core::text;
 use knotless_core::units::show_size;
 use tar::{EntryType, Header};
 
-use crate::disk::Disk;
+use crate::disk::{Disk, Reach};
 use crate::git::{Git, Listing};
 use crate::util::host_failure;
 
@@ -37,7 +37,7 @@ pub async fn prepare(source: &MirrorCheckout, disk: &Arc<Disk>, dir: &Path) -> R
     // The files take whole blocks, and the archive is about as large again.
     let needed = tracked(&listing).map(|entry| 2 * entry.size + 4096).fold(0, u64::saturating_add);
     if let Err(cause) = disk.make_room(needed).await {
-        let is_too_large = needed > disk.free().saturating_add(disk.reclaimable().await);
+        let is_too_large = needed > disk.free().saturating_add(disk.reclaimable(Reach::History).await);
         return Err(if is_too_large {
             Cause::Disk(format!("the checkout needs {}", show_size(needed)))
         } else {

@@ -9,7 +9,7 @@ use knotless_core::oid::Oid;
 
 use super::housekeeping::partial_files;
 use super::{Mirror, Owner};
-use crate::disk::Disk;
+use crate::disk::{Disk, Reach};
 use crate::git::{Call, Git, Listing, Remote};
 use crate::util::lock;
 
@@ -84,7 +84,7 @@ impl Mirror {
 
         // A pattern would bring back those that do not fit.
         let by_pattern = unfetched.is_empty() && names.len() > BY_NAME && matches!(self.owner, Owner::Runner(_));
-        let together = self.fetch_with_eviction(remote, &names, by_pattern).await;
+        let together = self.fetch_with_eviction(remote, &names, by_pattern, Reach::Derived).await;
         if together.as_ref().is_err_and(|error| error.is::<NoRoom>()) {
             let too_large = self.fetch_one_by_one(remote, listing, &names, default_branch).await?;
             names.retain(|name| !too_large.contains(name));
@@ -111,7 +111,7 @@ impl Mirror {
         let mut too_large: Unfetched =
             names.iter().filter(|name| self.is_known_not_to_fit(name, listing)).cloned().collect();
         if too_large.is_empty() {
-            match self.fetch_with_eviction(remote, &names, false).await {
+            match self.fetch_with_eviction(remote, &names, false, Reach::History).await {
                 Err(error) if error.is::<NoRoom>() => {
                     too_large = self.fetch_one_by_one(remote, listing, &names, None).await?
                 }
@@ -161,6 +161,7 @@ impl Mirror {
         let few: Vec<&str> = names.iter().map(String::as_str).filter(|_| names.len() <= BY_NAME).collect();
         let now = self.checked(self.git.show_refs(&few)).await?;
 
+        lock(&self.state).oversized.retain(|name, _| !names.contains(name));
         self.with_opened(|opened| {
             for name in names {
                 listing.copy_ref(name, &now);
@@ -169,7 +170,16 @@ impl Mirror {
         })
     }
 
-    /// Returns those that do not fit.
+    /// For after a fetch that may have moved other refs than it was asked to, or only some of them.
+    async fn read_code_again(&self) -> Result<()> {
+        let now = self.checked(self.git.show_refs(&[])).await?;
+        self.with_opened(|opened| {
+            opened.refs.retain(|name| !is_code(name));
+            now.refs.keys().filter(|name| is_code(name)).for_each(|name| opened.refs.copy_ref(name, &now));
+        })
+    }
+
+    /// Returns those that do not fit. Anyone can push a large branch, so only `first` is worth old logs and artifacts.
     async fn fetch_one_by_one(
         &self,
         remote: &Remote,
@@ -184,9 +194,10 @@ impl Mirror {
         // The others would each download the history that they share with it.
         let mut lacks_first = false;
         for name in in_order {
-            let fetched = match names.len() == 1 || lacks_first {
+            let reach = if Some(name.as_str()) == first { Reach::History } else { Reach::Derived };
+            let fetched = match names.len() == 1 && reach == Reach::Derived || lacks_first {
                 true => Err(NoRoom.into()),
-                false => self.fetch_refs(remote, &[name.clone()].into(), false).await,
+                false => self.fetch_with_eviction(remote, &[name.clone()].into(), false, reach).await,
             };
             match fetched {
                 Err(error) if error.is::<NoRoom>() => {
@@ -217,20 +228,27 @@ impl Mirror {
     }
 
     /// A fetch's size is not known beforehand, so room is made in growing steps.
-    async fn fetch_with_eviction(&self, remote: &Remote, names: &BTreeSet<String>, by_pattern: bool) -> Result<()> {
+    async fn fetch_with_eviction(
+        &self,
+        remote: &Remote,
+        names: &BTreeSet<String>,
+        by_pattern: bool,
+        reach: Reach,
+    ) -> Result<()> {
+        // Or one large branch would cost every cache again at each try.
+        let is_in_vain = reach == Reach::Derived && lock(&self.state).oversized.keys().any(|name| names.contains(name));
         loop {
             let fetched = self.fetch_refs(remote, names, by_pattern).await;
-            let Some(disk) = self.disk().filter(|_| fetched.as_ref().is_err_and(|error| error.is::<NoRoom>())) else {
-                return fetched;
-            };
+            let lacks_room = fetched.as_ref().is_err_and(|error| error.is::<NoRoom>());
+            let Some(disk) = self.disk().filter(|_| lacks_room && !is_in_vain) else { return fetched };
 
             let before = room(disk);
-            let most = disk.free().saturating_add(disk.reclaimable().await).saturating_sub(disk.floor());
+            let most = disk.free().saturating_add(disk.reclaimable(reach).await).saturating_sub(disk.floor());
             if most <= before + before / 8 {
                 return fetched;
             }
             // What it did free counts, even where that is less than was asked.
-            let _ = disk.make_room(most.min(before.saturating_mul(4))).await;
+            let _ = disk.make_room_within(reach, most.min(before.saturating_mul(4))).await;
             if room(disk) <= before + before / 8 {
                 return fetched;
             }
@@ -259,7 +277,12 @@ impl Mirror {
 
         // As one pack, so that the limit on a file's size is one on the whole.
         let options: &[&str] = if by_pattern { &["--update-shallow", "--prune"] } else { &["--update-shallow"] };
-        fetch(&["fetch.unpackLimit=1"], options).await?;
+        let fetched = fetch(&["fetch.unpackLimit=1"], options).await;
+        if by_pattern || fetched.is_err() {
+            // The fetch's own error says more than that the mirror has been given up.
+            let _ = self.read_code_again().await;
+        }
+        fetched?;
         lock(&self.state).packs_fetched += 1;
         if by_pattern {
             self.write(self.git.call(["pack-refs", "--all"]).bytes()).await?;

@@ -156,3 +156,16 @@ async fn a_merge_is_the_same_commit_in_a_mirror_that_was_made_anew() {
 
     assert_eq!(merge().await, first);
 }
+
+#[tokio::test]
+async fn after_a_failed_fetch_every_ref_is_known_and_so_can_be_pruned() {
+    let origin = Origin::new("sha1");
+    let mirror = fetched(&origin).await;
+    origin.git(&["branch", "b"]);
+    // Git cannot make a ref where a folder of refs is.
+    mirror.git.set_ref("refs/heads/b/c", &origin.oid(MAIN)).await.unwrap();
+
+    assert!(look(&mirror, &origin).await.is_err());
+
+    assert!(mirror.known_ref("refs/heads/b/c").is_some());
+}

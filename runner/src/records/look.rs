@@ -73,7 +73,9 @@ impl Records {
         // The claims are fetched apart, and may have come since the listing.
         let is_fetched_here = |name: &str| is_code(name) || name.starts_with(RECORDS) && name != CLAIMS;
         let is_listed = |name: &str| code.refs.contains_key(name) || records.refs.contains_key(name);
-        mirror.prune(|name| is_fetched_here(name) && !is_listed(name)).await?;
+        // The engine does not believe a remote with no code at all, and its runs' checkouts still want the tags.
+        let is_kept = |name: &str| is_listed(name) || is_code(name) && code.refs.is_empty();
+        mirror.prune(|name| is_fetched_here(name) && !is_kept(name)).await?;
 
         if let Wanted::ByRunner { own_checks } = wanted
             && let Some(listed) = records.refs.get(own_checks)

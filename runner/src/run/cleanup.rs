@@ -17,7 +17,16 @@ pub struct Cleanup {
     pub(super) sandbox: Sandbox,
     pub(super) link: Link,
     pub(super) transport: Transport,
-    pub(super) dir: PathBuf,
+    pub(super) dir: WorkFolder,
+}
+
+/// It goes when it is dropped, so after a panic too.
+pub(super) struct WorkFolder(pub PathBuf);
+
+impl Drop for WorkFolder {
+    fn drop(&mut self) {
+        util::remove_tree(&self.0);
+    }
 }
 
 impl Cleanup {
@@ -27,7 +36,7 @@ impl Cleanup {
         // The policy goes with the Job, so the steps' processes should be gone before.
         dismiss_agent(link, transport).await;
         sandbox.remove().await;
-        let _ = tokio::task::spawn_blocking(move || util::remove_tree(&dir)).await;
+        let _ = tokio::task::spawn_blocking(move || drop(dir)).await;
     }
 }
 

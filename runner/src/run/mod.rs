@@ -25,6 +25,7 @@ use knotless_core::{text, time};
 use tokio::sync::{Semaphore, oneshot, watch};
 
 pub use self::cleanup::Cleanup;
+use self::cleanup::WorkFolder;
 use self::link::{Link, Transport};
 use self::output::LogState;
 pub use self::spec::{CachePlan, CacheUse, Checkout, CheckoutSource, Outcome, RunReporter, RunSpec, Signal};
@@ -62,11 +63,11 @@ pub async fn run(
     signal: watch::Receiver<Signal>,
 ) -> (Outcome, Option<Cleanup>) {
     let name = executor::sandbox_name(&spec.workflow.name);
-    let dir = context.disk.work().join(&name);
+    let dir = WorkFolder(context.disk.work().join(&name));
     let prepared = async {
         let size = context.backend.size(&spec.workflow)?;
         context.disk.make_room(0).await?;
-        util::private_dir(&dir).map_err(|error| host_failure("cannot make a work folder", &error))?;
+        util::private_dir(&dir.0).map_err(|error| host_failure("cannot make a work folder", &error))?;
         Ok::<_, Cause>(size)
     };
     let size = match prepared.await {
@@ -77,7 +78,7 @@ pub async fn run(
     let memory = size.memory.as_ref().map(|memory| memory.shown.clone());
     let budget = spec.workflow.steps.iter().map(|step| step.timeout).sum::<Duration>() + STOP_WITHIN + TRANSFERS;
     let image = context.backend.image(&spec.workflow).to_owned();
-    let sandbox = context.backend.sandbox(SandboxSpec { name, check: spec.check.clone(), image, size, budget }, &dir);
+    let sandbox = context.backend.sandbox(SandboxSpec { name, check: spec.check.clone(), image, size, budget }, &dir.0);
 
     let (link, mut transport) = link::new();
     let mut run = Run {
@@ -101,7 +102,7 @@ pub async fn run(
     let mut outcome = tokio::select! {
         biased;
         outcome = run.execute(&sandbox, &mut transport, checkout, budget) => outcome,
-        outcome = make_checkout(context, spec, &dir, made) => outcome,
+        outcome = make_checkout(context, spec, &dir.0, made) => outcome,
     };
 
     if let Outcome::Ended(verdict) = &mut outcome {

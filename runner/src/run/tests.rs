@@ -3,6 +3,7 @@
 use std::fs;
 
 use clap::{Args, FromArgMatches};
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use knotless_core::board::Source;
 use knotless_core::check::{Check, CheckId, Target};
@@ -39,6 +40,7 @@ enum OnExpose {
     Refuse,
     /// It never answers, and the run is cancelled meanwhile.
     Hang,
+    Panic,
 }
 
 struct Recorder {
@@ -47,6 +49,7 @@ struct Recorder {
     is_full: bool,
     on_expose: OnExpose,
     signal: watch::Sender<Signal>,
+    state_dir: tempfile::TempDir,
 }
 
 impl RunReporter for Recorder {
@@ -71,6 +74,7 @@ impl RunReporter for Recorder {
             match self.on_expose {
                 OnExpose::Allow => Ok(()),
                 OnExpose::Refuse => Err(Cause::Withdrawn("the claim is lost").into()),
+                OnExpose::Panic => panic!("a bug"),
                 OnExpose::Hang => {
                     self.signal.send_modify(|signal| signal.cancel = Some(Cause::Interrupted.into()));
                     pending().await
@@ -85,14 +89,15 @@ impl Recorder {
         let commit: Oid = "1".repeat(40).parse().unwrap();
         let id = CheckId { target: Target::push("refs/heads/main", &commit), workflow: "ci".into(), attempt: 1 };
         let check = Check::queued(id, &"ci-1".into(), util::now());
-        Self { check, output: String::new(), is_full: false, on_expose, signal: watch::Sender::default() }
+        let state_dir = tempfile::tempdir().unwrap();
+        Self { check, output: String::new(), is_full: false, on_expose, signal: watch::Sender::default(), state_dir }
     }
 
     async fn run(&mut self, workflow: &str, files: Files) -> Outcome {
-        let dir = tempfile::tempdir().unwrap();
+        let dir = self.state_dir.path();
         let matches = SandboxFlags::augment_args(clap::Command::new("")).get_matches_from(["", "--executor=shell"]);
         let backend = Backend::open(&SandboxFlags::from_arg_matches(&matches).unwrap(), "test").await.unwrap();
-        let context = RunContext::new(backend, Disk::open(dir.path(), 0, 1 << 20, &[]).unwrap());
+        let context = RunContext::new(backend, Disk::open(dir, 0, 1 << 20, &[]).unwrap());
         let spec = RunSpec {
             check: self.check.id.clone(),
             workflow: workflow::parse("ci.yml", workflow.as_bytes()).workflow.unwrap(),
@@ -102,7 +107,7 @@ impl Recorder {
             secrets: Default::default(),
             cache: None,
             inputs: Vec::new(),
-            artifacts: dir.path().join("artifacts"),
+            artifacts: dir.join("artifacts"),
         };
 
         let signal = self.signal.subscribe();
@@ -162,4 +167,13 @@ async fn the_verdict_tells_of_a_cut_that_the_log_had_no_room_for() {
 
     assert_eq!(verdict.status, Status::Success);
     assert!(verdict.reason.contains("its log is cut short"), "{}", verdict.reason);
+}
+
+#[tokio::test]
+async fn a_panic_leaves_no_work_folder() {
+    let mut recorder = Recorder::new(OnExpose::Panic);
+
+    assert!(std::panic::AssertUnwindSafe(recorder.verdict(DEPLOYS)).catch_unwind().await.is_err());
+
+    assert_eq!(util::entries(&recorder.state_dir.path().join("work")).count(), 0);
 }

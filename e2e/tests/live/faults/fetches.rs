@@ -83,12 +83,16 @@ fn a_branch_larger_than_the_free_space_is_named_and_keeps_neither_the_disk_nor_o
     let site = Site::of(start_on_small_disk(&world, &[&ANY_PORT[..], &["--disk-floor", "4MiB"]].concat()));
     let state = state_of(&world, &site.runner);
     world.result(&world.tip("main"), "ci").passed();
+    let old_run = state.join("runs/0123");
+    fs::create_dir(&old_run).unwrap();
+    fs::write(old_run.join("check.json"), vec![b' '; 3 << 20]).unwrap();
 
     push_noise(&world, "oversized", 17 << 20);
 
     wait_for_unhealthy(&site, &[]);
     wait_for_no_partial_pack(&state);
     wait_for_unhealthy(&site, &["oversized"]);
+    assert!(old_run.exists(), "a branch that anyone can push has cost the runner its history");
 
     world.result(&world.push("topic", [("a.txt", "new")]), "ci").passed();
     wait_for_no_partial_pack(&state);

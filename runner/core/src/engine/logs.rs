@@ -191,6 +191,7 @@ impl Logs {
     ) -> bool {
         let Some(parts) = self.under_way.take() else { return false };
         self.ended = (cx.mark(), Some(cx.now.steady));
+        let what = if written.is_ok() { "the remote refused this log" } else { "this log could not be sent" };
         let why = match written {
             Ok((Written { commit, pushed: Pushed::Done }, logs)) => {
                 self.head = Some(commit);
@@ -216,7 +217,7 @@ impl Logs {
         if size > LOG_CHUNK || parts.len() > 1 {
             self.limit = (size / 2 / LOG_CHUNK).max(1) * LOG_CHUNK;
         } else if let [(id, _)] = &parts[..] {
-            self.refused(cx, board, results, id, &why);
+            self.refused(cx, board, results, id, &format!("{what}, so only its runner has all of it: {why}"));
         }
         self.lane.failed(cx);
         false
@@ -247,16 +248,15 @@ impl Logs {
         has_grown
     }
 
-    fn refused(&mut self, cx: &mut Context, board: &mut Board, results: &Results, id: &CheckId, why: &str) {
+    fn refused(&mut self, cx: &mut Context, board: &mut Board, results: &Results, id: &CheckId, note: &str) {
         let Some(work) = board.find_mut(id) else { return };
         let log = self.logs.entry(id.clone()).or_default();
         log.refusals += 1;
         self.refusals_in_a_row += 1;
         if log.refusals.max(self.refusals_in_a_row) >= TRIES && work.has_ended() && results.is_published(work) {
-            let note = format!("the remote refused this log, so only its runner has all of it: {why}");
             cx.warn(&format!("{id}: {note}"));
             log.given_up = std::mem::replace(&mut work.check.log, log.sent.clone());
-            work.check.log_note = Some(text::line(&note, 600));
+            work.check.log_note = Some(text::line(note, 600));
             // The next log starts with short pauses again.
             self.refusals_in_a_row = 0;
             self.lane.succeeded();

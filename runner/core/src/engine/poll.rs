@@ -1,10 +1,11 @@
 //! One poll: each part in its turn.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use super::context::{Context, Mark};
 use super::facts::{Known, Unknown};
-use super::io::{Effect, Host};
+use super::io::{Effect, Host, Life};
 use super::looks::Looks;
 use super::results::Notices;
 use super::saving::{Saver, Ticket};
@@ -15,10 +16,13 @@ use crate::board::{Stage, Work};
 use crate::claims::Holder;
 use crate::names::ClaimKey;
 use crate::state::RepoState;
-use crate::time::Now;
+use crate::time::{Moment, Now};
 
 /// While the remote takes nothing, this many results stay in the state besides the mirror.
 const MAX_UNPUBLISHED: usize = 200;
+/// How long a runner that is going down waits for its logs, after its last run.
+const LOGS_IN_DRAIN: Duration = Duration::from_secs(60);
+const LOGS_IN_HURRY: Duration = Duration::from_secs(15);
 
 /// What one poll leaves for the next.
 #[derive(Default)]
@@ -32,6 +36,10 @@ pub struct Tracking {
     /// The last poll had no view of the remote.
     had_no_view: bool,
     pub has_unpublished: bool,
+    /// Since when it has been going down with no run.
+    drained: Option<Moment>,
+    /// The logs that are still owed are left to the next start.
+    pub leaves_logs: bool,
     pub demand: Demand,
 }
 
@@ -91,6 +99,10 @@ impl Engine {
         }
         let is_leaving = (cx.settings.once || !cx.is_working()) && work.runs.is_empty();
         saver.step(cx, state, is_leaving);
+        if is_leaving && !cx.is_working() {
+            let patience = if cx.host.life == Life::Draining { LOGS_IN_DRAIN } else { LOGS_IN_HURRY };
+            tracking.leaves_logs = cx.is_due(*tracking.drained.get_or_insert(now.steady) + patience);
+        }
         // A drain needs looks only to confirm its claims, and to publish.
         if cx.is_working() || work.claims.is_shared || remote.looks.is_wanted(cx) || remote.looks.lane.failures() > 0 {
             remote.looks.step(cx);

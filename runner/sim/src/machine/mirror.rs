@@ -27,6 +27,7 @@ pub struct Mirror {
 }
 
 const LOST: &str = "the mirror is damaged";
+const NO_ROOM: &str = "it does not fit";
 
 impl World {
     pub(super) fn reaches_remote(&self, index: usize) -> Result<(), String> {
@@ -74,7 +75,15 @@ impl World {
             process.opened = Some(MirrorState { generation, checks, logs });
         }
 
-        let mut wanted: Vec<_> = refs.tips.values().chain(&refs.requests).chain(refs.checks.values()).collect();
+        let is_new = |name: &&RefName| refs.tips.get(*name).is_some_and(|tip| !mirror.objects.contains(tip));
+        let unfetched: BTreeMap<_, _> =
+            machine.disk.oversized.iter().filter(is_new).map(|name| (name.clone(), NO_ROOM.to_owned())).collect();
+        if mirror.objects.is_empty() && refs.head.as_ref().is_some_and(|head| unfetched.contains_key(head)) {
+            return Err(NO_ROOM.to_owned());
+        }
+        let tips = refs.tips.iter().filter(|(name, _)| !unfetched.contains_key(*name)).map(|(_, tip)| tip);
+
+        let mut wanted: Vec<_> = tips.chain(&refs.requests).chain(refs.checks.values()).collect();
         while let Some(oid) = wanted.pop() {
             if mirror.objects.contains(oid) {
                 continue;
@@ -95,7 +104,7 @@ impl World {
         Ok(Arc::new(Look {
             head: refs.head.filter(|name| refs.tips.contains_key(name)),
             tips: refs.tips,
-            unfetched: BTreeMap::new(),
+            unfetched,
             requests: refs.requests,
             logs: refs.logs.get(&machine.name).cloned(),
             checks: refs.checks,

@@ -38,3 +38,50 @@ fn a_finish_step_outlives_a_full_disk() {
     world.settle();
     assert_eq!((world.statuses(&commit, "ci"), world.deploys().len()), (vec![Success], 1));
 }
+
+#[test]
+fn a_branch_that_does_not_fit_is_named_and_is_checked_once_it_does() {
+    let mut world = watched();
+    world.push_workflow(PASSES);
+    world.set_oversized(ONE, &["refs/heads/large"]);
+
+    let large = world.push("large", [("noise", "text")]);
+
+    let small = world.push("small", [("a", "text")]);
+    world.result(&small, "ci").passed();
+    world.status(ONE).troubles.concat().says(&["refs/heads/large is not checked"]);
+    assert_eq!(world.statuses(&large, "ci"), []);
+    world.set_oversized(ONE, &[]);
+    world.result(&large, "ci").passed();
+}
+
+#[test]
+fn a_queued_pull_that_does_not_fit_waits_and_then_lands() {
+    let mut world = ready(&on_pull("true"));
+    world.set_oversized(ONE, &["refs/heads/large"]);
+    world.start(ONE);
+
+    let pull = world.queue_new("large");
+
+    world.advance(10 * MINUTE);
+    world.queue_pause().unwrap().says(&["pull #1 cannot be fetched"]);
+    world.set_oversized(ONE, &[]);
+    world.wait_for_merge(pull);
+}
+
+#[test]
+fn nothing_lands_on_a_base_that_does_not_fit() {
+    let mut world = ready(&on_pull("true"));
+    world.start(ONE);
+    world.set_oversized(ONE, &[MAIN]);
+    let pull = world.open_pull("a", &[("a", "text")]);
+    let base = world.push("main", [("noise", "text")]);
+
+    world.queue(pull);
+
+    world.advance(10 * MINUTE);
+    world.queue_pause().unwrap().says(&["does not fit"]);
+    world.set_oversized(ONE, &[]);
+    world.wait_for_merge(pull);
+    assert_eq!(world.landed(&base).len(), 1);
+}

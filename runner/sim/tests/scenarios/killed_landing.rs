@@ -2,7 +2,8 @@
 
 use knotless_core::check::Event;
 use knotless_core::oid::Oid;
-use knotless_sim::{Lane, PullState, PushFault, World};
+use knotless_core::request::{Action, Outcome};
+use knotless_sim::{Lane, PullState, PushFault, Signer, World};
 
 use crate::support::*;
 
@@ -96,6 +97,21 @@ fn outcomes_that_arrived_are_not_recorded_again() {
     scene.world.once(ONE);
 
     assert_eq!(scene.world.pushes(Lane::Outcomes), 1);
+    scene.each_pull_lands_once();
+}
+
+/// An earlier release made a push for each.
+#[test]
+fn a_batch_of_which_only_the_first_outcome_is_recorded_is_concluded() {
+    let mut scene = killed_in(Lane::Outcomes, Push::Lost);
+    let world = &mut scene.world;
+    let entry = world.ledger().queues()[MAIN][0].clone();
+    let outcome = Outcome::Merged(world.parent(&world.tip("main")));
+
+    let conclude = Action::Conclude { pull: entry.pull, request: entry.request, runner: ONE.into(), outcome };
+    world.request(conclude, Signer::named(ONE));
+
+    assert!(matches!(world.pull(1), PullState::Merged(_)));
     scene.each_pull_lands_once();
 }
 

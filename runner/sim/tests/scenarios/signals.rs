@@ -1,7 +1,10 @@
 //! Stopping a runner on purpose.
 
+use std::time::Duration;
+
 use knotless_core::cause::Cause;
 use knotless_core::check::Status::{Cancelled, Error, Queued};
+use knotless_sim::{Lane, PushFault, World};
 
 use crate::support::*;
 
@@ -49,4 +52,29 @@ fn a_run_that_outlasts_the_drain_is_retried() {
     world.wait_for_held(1);
     world.release();
     world.result_of_attempt(&commit, "ci", 2).passed();
+}
+
+fn a_slow_log_is_left_to_the_next_start(stop: fn(&mut World), within: Duration) {
+    let mut world = watched();
+    world.break_pushes(Lane::Logs, PushFault::Slow(60 * MINUTE));
+    let commit = world.push_workflow(PASSES);
+    world.result(&commit, "ci").passed();
+
+    stop(&mut world);
+
+    world.advance(within);
+    assert!(!world.is_running(ONE));
+    world.heal(Lane::Logs);
+    world.start(ONE);
+    world.wait_for_whole_log(&commit, "ci");
+}
+
+#[test]
+fn a_drain_waits_a_minute_for_a_slow_log() {
+    a_slow_log_is_left_to_the_next_start(|world| world.drain(ONE), MINUTE + SECOND);
+}
+
+#[test]
+fn a_second_sigterm_waits_only_seconds_for_a_slow_log() {
+    a_slow_log_is_left_to_the_next_start(|world| world.cancel_runs(ONE, Cause::Interrupted), 16 * SECOND);
 }

@@ -56,6 +56,16 @@ impl OwnRecords {
         Ok((Written { commit, pushed }, logs))
     }
 
+    /// An earlier release takes a mirror that has our checks and not our logs to mean that there are none, so after a rollback it
+    /// would overwrite the remote's.
+    pub(super) async fn take_back_logs(&self) -> Result<()> {
+        let Records { mirror, remotes, .. } = &self.records;
+        match mirror.fetch_ref(remotes.records(), &self.logs_ref, FETCH_LOGS_WITHIN).await? {
+            Some(head) => mirror.write(mirror.git.set_ref(OWN_LOGS, &head)).await,
+            None => Ok(()),
+        }
+    }
+
     async fn write_logs(
         &self,
         base: Option<&Oid>,

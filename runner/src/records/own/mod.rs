@@ -9,6 +9,7 @@ mod logs;
 mod tests;
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
@@ -43,6 +44,8 @@ pub struct OwnRecords {
     on_remote: Mutex<HashMap<String, Oid>>,
     /// Of the logs that are still growing, by their folders.
     hashes: Mutex<HashMap<String, LogHash>>,
+    /// The mirror's generation at the last look.
+    generation: AtomicU64,
 }
 
 impl OwnRecords {
@@ -55,6 +58,7 @@ impl OwnRecords {
             keys,
             on_remote: Mutex::default(),
             hashes: Mutex::default(),
+            generation: AtomicU64::default(),
         }
     }
 
@@ -66,6 +70,14 @@ impl OwnRecords {
         *lock(&self.on_remote) = own.into_iter().flatten().collect();
 
         let mirror = &self.records.mirror;
+        let is_opened_anew = self.generation.swap(mirror.generation(), Ordering::Relaxed) != mirror.generation();
+        if is_opened_anew
+            && listed(&self.logs_ref).is_some()
+            && mirror.known_ref(OWN_LOGS).is_none()
+            && let Err(error) = self.take_back_logs().await
+        {
+            tracing::debug!("cannot set {OWN_LOGS}: {error:#}");
+        }
         Ok(Look {
             unfetched: refs.unfetched.iter().map(|name| (name.as_str().into(), NoRoom.to_string())).collect(),
             requests: listed(REQUESTS),

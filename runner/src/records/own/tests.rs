@@ -261,3 +261,29 @@ async fn a_commands_mirror_heals_between_commands_and_during_one() {
     fs::remove_dir_all(cache).unwrap();
     assert_eq!(reader.checks(&oid("a")).await.unwrap().shown().count(), 1);
 }
+
+#[tokio::test]
+async fn a_mirror_that_is_made_anew_has_our_logs_where_an_earlier_release_looks() {
+    let setup = Setup::new("sha1").await;
+    let (head, _) = setup.push_log(None, &check(&oid("a"), util::now()), 0, 7).await;
+    let git = &setup.own.records.mirror.git;
+    fs::remove_dir_all(&git.dir).unwrap();
+
+    setup.own.look().await.unwrap();
+
+    assert_eq!(git.call(["rev-parse", OWN_LOGS]).oid().await.unwrap(), head);
+}
+
+#[tokio::test]
+async fn a_remote_that_is_empty_for_a_while_takes_no_tag_from_the_mirror() {
+    let setup = Setup::new("sha1").await;
+    setup.origin.git(&["tag", "v1"]);
+    setup.own.look().await.unwrap();
+    for name in ["refs/tags/v1", "refs/heads/main"] {
+        setup.origin.git(&["update-ref", "-d", name]);
+    }
+
+    assert!(setup.own.look().await.unwrap().tips.is_empty());
+
+    assert!(setup.own.records.mirror.code_refs().refs.contains_key("refs/tags/v1"));
+}
