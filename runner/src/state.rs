@@ -24,7 +24,14 @@ pub struct Store {
     contents: Mutex<Contents>,
     /// The revision that the file holds. Whoever has it is the one writer, so an older state cannot overtake a newer.
     written: Arc<tokio::sync::Mutex<u64>>,
-    _lock: File,
+    lock_file: File,
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        // A child that another thread has just forked shares the lock until its exec, so closing is not enough.
+        let _ = self.lock_file.unlock();
+    }
 }
 
 #[derive(Clone)]
@@ -54,7 +61,7 @@ impl Store {
         let parts = repositories.into_iter().map(|(name, state)| (name, to_json(&state))).collect();
         let contents = Mutex::new(Contents { revision: 0, pins, parts });
 
-        let store = Self { path, instance, contents, written: Arc::default(), _lock: lock_file };
+        let store = Self { path, instance, contents, written: Arc::default(), lock_file };
         if !store.path.exists() {
             store.write()?;
         }
