@@ -91,6 +91,8 @@ pub struct Candidate {
     pub proposal: Proposal,
     /// See [`Batch::landed`].
     pub landed: Vec<Oid>,
+    /// The heads whose squashes are in its own history. Those squashes have named their authors.
+    pub credited: Vec<Oid>,
 }
 
 pub struct Situation<'a> {

@@ -6,6 +6,7 @@ use crate::queue::Entry;
 use crate::request::Proposal;
 use crate::text;
 
+const BOM: char = '\u{feff}';
 const CO_AUTHOR: &str = "Co-authored-by";
 /// Git takes a line that starts so for the end of a message, and would find no trailer after it.
 const DIVIDERS: [&str; 4] = ["---", "diff -", "Index: ", "# ------------------------ >8"];
@@ -29,15 +30,18 @@ pub fn message(entry: &Entry, proposal: &Proposal, people: &[String]) -> String 
     trailers.push(entry.trailer());
 
     let rest = paragraphs.iter().chain([&trailers]).map(|lines| format!("\n{}\n", lines.join("\n")));
-    format!("{}\n{}", proposal.title.trim(), rest.collect::<String>())
+    format!("{}\n{}", tidy(proposal.title.trim_start_matches(BOM).trim()), rest.collect::<String>())
+}
+
+fn tidy(line: &str) -> String {
+    match line.trim_end() {
+        divider if DIVIDERS.iter().any(|start| divider.starts_with(start)) => format!(" {divider}"),
+        line => line.to_owned(),
+    }
 }
 
 fn paragraphs(body: &str) -> Vec<Vec<String>> {
-    let tidy = |line: &str| match line.trim_end() {
-        divider if DIVIDERS.iter().any(|start| divider.starts_with(start)) => format!(" {divider}"),
-        line => line.to_owned(),
-    };
-    let lines: Vec<_> = body.lines().map(tidy).collect();
+    let lines: Vec<_> = body.trim_start_matches(BOM).lines().map(tidy).collect();
     lines.split(String::is_empty).filter(|lines| !lines.is_empty()).map(<[_]>::to_vec).collect()
 }
 
@@ -70,8 +74,12 @@ mod tests {
     use crate::request::Author;
 
     fn of(body: &str, people: &[&str]) -> String {
+        titled(" Title ", body, people)
+    }
+
+    fn titled(title: &str, body: &str, people: &[&str]) -> String {
         let author = Author { name: "Ada".to_owned(), email: "ada@example.org".to_owned() };
-        let (title, body) = (" Title ".to_owned(), body.to_owned());
+        let (title, body) = (title.to_owned(), body.to_owned());
         let proposal = Proposal { base: "main".into(), branch: "work".into(), title, body, author };
         let people: Vec<_> = people.iter().map(ToString::to_string).collect();
         message(&Entry { pull: 7, request: "n".to_owned(), head: numbered(1) }, &proposal, &people)
@@ -98,7 +106,12 @@ mod tests {
 
     #[test]
     fn a_body_from_a_windows_editor_gives_the_same_message() {
-        assert_eq!(of("\r\nOne. \r\n\r\n\r\nTwo.\r\n", &[]), of("One.\n\nTwo.", &[]));
+        assert_eq!(of("\u{feff}\r\nOne. \r\n\r\n\r\nTwo.\r\n", &[]), of("One.\n\nTwo.", &[]));
+    }
+
+    #[test]
+    fn a_title_does_not_end_the_message() {
+        assert_eq!(titled("--- a/file", "", &[]), " --- a/file\n\nKnotless-Pull: 7 n\n");
     }
 
     #[test]

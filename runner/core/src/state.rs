@@ -26,7 +26,7 @@ pub struct RepoState {
     /// Those that have been deleted, so that one that comes back is not taken for news.
     #[serde(default)]
     pub(crate) deleted: Arc<BTreeMap<RefName, DeletedRef>>,
-    /// By branch and name, the workflows that `paths` left out at its tip, and whose latest run has not passed.
+    /// By branch and name, the workflows with `paths` of which its tip's checks do not tell the latest run.
     #[serde(default)]
     pub(crate) left_out: BTreeMap<RefName, BTreeMap<String, LatestRun>>,
     /// The default branch, while the repository's `HEAD` does not name it.
@@ -67,8 +67,18 @@ pub(crate) struct DeletedRef {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct LatestRun {
     pub target: Target,
-    /// It has ended, and is not due again, since it may have deployed. Until then it is awaited.
-    pub is_final: bool,
+    pub standing: Standing,
+}
+
+/// What a workflow's latest run means for a later commit that its `paths` leave out.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Standing {
+    Passed,
+    /// It is left to finish.
+    Pending,
+    MayHaveDeployed,
+    Due,
 }
 
 /// The latest record that was ever accepted for a sealed name.

@@ -38,11 +38,14 @@ pub struct Checker {
     /// Each run that passed, and each commit and workflow whose steps did.
     passed: HashSet<CheckId>,
     tested: HashSet<(Oid, String)>,
+    failed: HashSet<CheckId>,
     /// The heads that had landed, and that a mirror lacked when it was asked about them.
     pub lost_heads: HashSet<Oid>,
     /// The pulls, at their heads, that have a fault of their own.
     guilty: HashSet<(u64, Oid)>,
     batches: HashMap<Oid, Batch>,
+    /// The head that each squash commit was made from.
+    squashes: HashMap<Oid, Oid>,
     refusals: HashMap<Oid, u32>,
     rations: HashMap<usize, Ration>,
     /// A runner's state could not be stored or has gone back in time, or the remote has lost logs.
@@ -112,6 +115,8 @@ impl Checker {
 
     pub fn built(&mut self, batch: &Batch, commits: &Commits) {
         self.batches.insert(batch.commit.clone(), batch.clone());
+        let squashes = commits.history(&batch.commit).zip(batch.members.iter().rev());
+        self.squashes.extend(squashes.map(|((squash, _), entry)| (squash.clone(), entry.head.clone())));
         let files = commits.workflows(&batch.commit);
         let on_pull: Vec<_> =
             files.iter().filter_map(|file| file.workflow.as_ref()).filter(|one| one.on.pull.is_some()).collect();
@@ -151,6 +156,7 @@ impl Checker {
 
     /// By its commit's own doing.
     pub fn run_failed(&mut self, id: &CheckId) {
+        self.failed.insert(id.clone());
         match id.target.pull {
             Some(pull) => self.blame(pull, &id.target.commit),
             None if id.target.event == Event::Batch => self.blame_batch(&id.target.commit),
@@ -293,7 +299,7 @@ impl Checker {
             self.violated(format!("{name} lands, and nothing has tested it"));
         }
 
-        if let Some(what) = self.unmeant_change(batch, commits, people) {
+        if let Some(what) = self.unmeant_change(batch, commits) {
             self.violated(what);
         }
         for entry in &batch.members {

@@ -103,6 +103,15 @@ impl World {
         self.commit(branch, format!("remove {path}"), |tree| drop(tree.remove(path)))
     }
 
+    /// With its message, as `git cherry-pick` does.
+    pub fn cherry_pick(&mut self, branch: &str, commit: &Oid) -> Oid {
+        let picked = self.commits.get(commit).clone();
+        let changed = self.commits.changed(&picked.parents[0], commit);
+        self.commit(branch, picked.message.clone(), |tree| {
+            tree.extend(changed.into_iter().map(|path| (path.clone(), picked.tree[&path].clone())));
+        })
+    }
+
     fn commit(&mut self, branch: &str, message: String, change: impl FnOnce(&mut Tree)) -> Oid {
         let parent = self.find_tip(branch).or_else(|| self.find_tip("main"));
         let mut tree = parent.as_ref().map(|parent| self.commits.get(parent).tree.clone()).unwrap_or_default();

@@ -1,6 +1,6 @@
 //! Questions about history.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::process::Output;
 use std::time::Duration;
 
@@ -86,10 +86,20 @@ impl Mirror {
     }
 
     /// The authors and co-authors of the commits that `head` has and `known` lack, oldest first, merges left out.
-    pub(super) async fn people(&self, head: &Oid, known: &[&Oid]) -> Result<Vec<String>> {
+    ///
+    /// Those of `credited` that are in `head`'s history count as known. Another runner may lack the rest.
+    pub(super) async fn people(&self, head: &Oid, known: &[&Oid], credited: &[Oid]) -> Result<Vec<String>> {
+        let mut range = vec![head.as_str(), "--not"];
+        range.extend(known.iter().map(|oid| oid.as_str()));
+        if !credited.is_empty() {
+            let own = String::from_utf8(self.slow_bytes(self.git.call(["rev-list"]).args(&range)).await?)?;
+            let own: HashSet<_> = own.lines().collect();
+            range.extend(credited.iter().map(Oid::as_str).filter(|oid| own.contains(oid)));
+        }
+
         let format = "--format=%an <%ae>%n%(trailers:key=Co-authored-by,valueonly,unfold)";
-        let call = self.git.call(["log", "--reverse", "--no-merges", format, head.as_str(), "--not"]);
-        let log = self.slow_bytes(call.args(known.iter().map(|oid| oid.as_str())).without_user_config()).await?;
+        let call = self.git.call(["log", "--reverse", "--no-merges", format]).args(range);
+        let log = self.slow_bytes(call.without_user_config()).await?;
         Ok(String::from_utf8_lossy(&log).lines().map(str::to_owned).collect())
     }
 

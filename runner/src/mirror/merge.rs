@@ -54,7 +54,7 @@ impl Mirror {
         let mut batch = Batch::on(base_ref, base, time);
         let mut top_tree = self.parsed_commit(base).await?.tree;
 
-        for candidate @ Candidate { entry, proposal, .. } in pulls {
+        for candidate @ Candidate { entry, proposal, credited, .. } in pulls {
             // Git finds each pull's own merge base with the stack, so nothing that came since is undone.
             let squashed = batch.squashed_before(candidate);
             let Ok(tree) = self.merge_trees(&batch.commit, &entry.head, &squashed).await? else { continue };
@@ -62,7 +62,7 @@ impl Mirror {
                 continue;
             }
 
-            let people = self.people(&entry.head, &[&squashed[..], &[base]].concat()).await?;
+            let people = self.people(&entry.head, &[&squashed[..], &[base]].concat(), credited).await?;
             let message = squash::message(entry, proposal, &people);
             let squash = self.write(self.git.commit(&tree, &[&batch.commit], &message, &proposal.author, time)).await?;
             batch.add(candidate, squash);

@@ -301,7 +301,13 @@ impl Queues {
         line: &mut Line,
     ) -> Known<()> {
         let time = *line.building.get_or_insert(cx.now.wall.seconds());
-        let with_landed = |entry: &Entry| Ok(candidate(view, entry, view.landed_part(cx, tip, &entry.head)?));
+        // A batch's later pulls are merged from its earlier heads, but not from the heads that were squashed in those.
+        let has_squashes = |entry: &Entry| view.ledger.takes_pulls(&view.ledger.pulls[&entry.pull]);
+        let members = members.split_inclusive(has_squashes).next().unwrap_or(members);
+        let with_landed = |entry: &Entry| {
+            let landed = view.landed_part(cx, base, tip, &entry.head)?;
+            candidate(cx, view, entry, landed)
+        };
         // Every question goes out before the first that is open ends this.
         let pulls: Vec<_> = members.iter().map(with_landed).collect();
         let Some(batch) = cx.stack(base, tip, pulls.into_iter().collect::<Known<_>>()?, time)? else {

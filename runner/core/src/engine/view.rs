@@ -58,12 +58,22 @@ impl View<'_> {
     }
 
     /// The newest commits of `head` whose changes a squash has brought to `base`. Git cannot see that they have landed.
-    pub fn landed_part(&self, cx: &mut Context, base: &Oid, head: &Oid) -> Known<Vec<Oid>> {
+    pub fn landed_part(&self, cx: &mut Context, base_ref: &RefName, base: &Oid, head: &Oid) -> Known<Vec<Oid>> {
         if self.requests == RequestsRead::NotYet {
             return Err(Unknown);
         }
-        let squashes = cx.landed_since(base, head)?;
-        let heads: Vec<_> = squashes.keys().filter_map(|trailer| self.ledger.squashed_head(trailer)).cloned().collect();
+        let (mut heads, mut tips) = (Vec::new(), vec![(base_ref, base)]);
+        while let Some((branch, tip)) = tips.pop() {
+            for (trailer, commit) in cx.landed_since(tip, head)?.iter() {
+                let squashed = self.ledger.squashed(trailer, commit, branch);
+                let Some((pull, landed)) = squashed.filter(|(_, landed)| !heads.contains(*landed)) else { continue };
+                heads.push(landed.clone());
+                // What had landed on that pull's branch came with it.
+                if self.ledger.takes_pulls(pull) && !matches!(cx.workflows(landed)?, Workflows::Missing) {
+                    tips.push((&pull.proposal.branch, landed));
+                }
+            }
+        }
         if heads.is_empty() { Ok(heads) } else { cx.shared(head, heads) }
     }
 
@@ -74,7 +84,7 @@ impl View<'_> {
                 return Ok(Merge::Missing);
             }
         }
-        let landed = self.landed_part(cx, base, head)?;
+        let landed = self.landed_part(cx, base_ref, base, head)?;
         cx.merge(pull, base_ref, base, head, landed)
     }
 

@@ -12,7 +12,6 @@ use knotless_core::workflow::Workflow;
 
 use super::Checker;
 use crate::git::Commits;
-use crate::people::People;
 use crate::world::World;
 
 /// Whether the two commits are the same to a workflow that runs on pushes.
@@ -29,16 +28,18 @@ fn pushed_workflows(commits: &Commits, git_ref: &RefName, commit: &Oid) -> Vec<W
 
 impl Checker {
     /// A squash must hold the edits of each of its pull's commits that has not landed yet, and no others.
-    pub(super) fn unmeant_change(&self, batch: &Batch, commits: &Commits, people: &People) -> Option<String> {
-        let approved = (1..).zip(&people.pulls).flat_map(|(number, pull)| {
-            pull.approvals.iter().map(move |(request, head)| (format!("Knotless-Pull: {number} {request}"), head))
-        });
-        let approved: BTreeMap<_, _> = approved.collect();
+    pub(super) fn unmeant_change(&self, batch: &Batch, commits: &Commits) -> Option<String> {
+        let squashed_in =
+            |tip: &Oid| -> Vec<&Oid> { commits.history(tip).filter_map(|(oid, _)| self.squashes.get(oid)).collect() };
 
         commits.history(&batch.commit).zip(batch.members.iter().rev()).find_map(|((_, squash), entry)| {
             let onto = &squash.parents[0];
-            let heads = commits.history(onto).filter_map(|(_, commit)| approved.get(commit.message.lines().last()?));
-            let heads: Vec<_> = heads.copied().chain([onto]).collect();
+            let (mut heads, mut searched) = (vec![onto], 0);
+            while let Some(tip) = heads.get(searched) {
+                let more: Vec<_> = squashed_in(tip).into_iter().filter(|head| !heads.contains(head)).collect();
+                heads.extend(more);
+                searched += 1;
+            }
             // Nothing tells which commits a head had, once it is gone.
             let is_ours = |head: &Oid| commits.history(&entry.head).any(|(oid, _)| oid == head);
             if heads.iter().any(|head| self.lost_heads.contains(*head) && !is_ours(head)) {
@@ -63,7 +64,7 @@ impl Checker {
         })
     }
 
-    /// A workflow that it comes after, which has been tried on this code and has never passed it.
+    /// A workflow that it comes after, which has been tried on this code and has never passed it, or failed it last.
     pub(super) fn unpassed_before(&self, order: &RunOrder, commits: &Commits) -> Option<String> {
         let target = Some(&order.check.target).filter(|target| target.event == Event::Push)?;
         let earlier = pushed_workflows(commits, &target.git_ref, &target.commit);
@@ -74,7 +75,15 @@ impl Checker {
                     && are_alike(commits, earlier, &id.target.commit, &target.commit)
             };
             let mut runs = self.runs.iter().map(|run| &run.check).filter(|id| id.target.git_ref == target.git_ref);
+            let verdict_at = |commit: &Oid| {
+                let is_there = |id: &&CheckId| {
+                    id.target.commit == *commit && id.target.git_ref == target.git_ref && is_of_this_code(id)
+                };
+                let latest = self.passed.iter().chain(&self.failed).filter(is_there).max_by_key(|id| id.attempt)?;
+                Some(self.passed.contains(latest))
+            };
             runs.any(is_of_this_code) && !self.passed.iter().any(is_of_this_code)
+                || commits.history(&target.commit).find_map(|(commit, _)| verdict_at(commit)) == Some(false)
         };
         let mut earlier = earlier.into_iter().filter(|earlier| order.workflow.after.contains(&earlier.name));
         earlier.find(has_not_passed).map(|earlier| earlier.name)
@@ -114,9 +123,7 @@ impl World {
         let mut exposed =
             self.checks_on(name, &workflow.name).filter(|check| check.exposed && check.status != Status::Success);
         // A ref that returns to a commit does not deploy it again.
-        let tips = &self.checker.tips[name];
-        let since_last = tips.iter().position(|tip| tip.as_ref() == Some(last)).unwrap_or(0);
-        let has_returned = (since_last..tips.len()).any(|index| tips[..index].contains(&tips[index]));
+        let has_returned = self.checker.tips[name].iter().flatten().filter(|earlier| *earlier == tip).count() > 1;
 
         are_alike(&self.commits, workflow, last, tip)
             || exposed.any(|check| are_alike(&self.commits, workflow, &check.id.target.commit, tip))

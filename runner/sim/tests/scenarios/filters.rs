@@ -77,7 +77,7 @@ fn a_workflow_that_has_passed_is_due_no_more() {
 
 #[test]
 fn a_readme_push_lets_a_filtered_workflow_finish_and_what_comes_after_waits_for_it() {
-    let mut world = pipeline(CODE, "hold", ALL);
+    let mut world = pipeline(CODE, "if src/a hold", ALL);
     let code = push_code(&mut world);
     world.wait_for_held(1);
 
@@ -160,6 +160,189 @@ fn a_new_branch_does_not_deploy_code_that_failed_where_it_starts() {
     let topic = world.push("topic", [("README.md", "topic")]);
 
     world.result(&topic, "ship").is(Cancelled, &["after test"]);
+}
+
+#[test]
+fn a_new_branch_goes_by_the_run_where_it_starts_and_not_by_a_later_one() {
+    let mut world = pipeline(CODE, "if src/a exit 1", ALL);
+    let broken = push_code(&mut world);
+    world.push_removal("main", "src/a");
+    world.push("main", [("src/b", "")]);
+    world.settle();
+    push_readme(&mut world);
+    world.settle();
+
+    world.set_ref("topic", &broken);
+    let topic = world.push("topic", [("README.md", "topic")]);
+
+    world.result(&topic, "ship").is(Cancelled, &["after test"]);
+}
+
+#[test]
+fn a_workflow_that_has_never_run_is_not_taken_to_have_passed() {
+    let mut world = pipeline(CODE, "true", ALL);
+    push_code(&mut world);
+    world.settle();
+
+    let audit = format!("{CODE}\nsteps: [{{run: exit 1}}]");
+    let added = world.push_workflows(&[("audit", &audit), ("ship", &format!("{ALL}\nafter: audit\n{DEPLOYS}"))]);
+
+    world.result(&added, "ship").is(Cancelled, &["after audit"]);
+}
+
+#[test]
+fn a_workflow_that_first_sight_held_back_is_not_taken_to_have_passed() {
+    let test = format!("{CODE}\nsecrets: [KEY]\nsteps: [{{run: exit 1}}]");
+    let mut world = ready(&test).with_workflow("ship", &format!("{ALL}\nafter: ci\n{DEPLOYS}"));
+    world.grant("KEY");
+    world.start(ONE);
+    world.settle();
+
+    let readme = push_readme(&mut world);
+
+    world.result(&readme, "ship").is(Cancelled, &["after ci"]);
+}
+
+#[test]
+fn a_pass_is_remembered_across_pushes_that_leave_the_workflow_out() {
+    let mut world = pipeline(CODE, "true", ALL);
+    let code = push_code(&mut world);
+
+    for _ in 0..3 {
+        world.settle();
+        push_readme(&mut world);
+    }
+    world.settle();
+
+    let tests = world.runs().iter().rfind(|run| run.check.workflow == "test").unwrap().check.target.commit.clone();
+    assert_eq!(tests, code);
+}
+
+const BUILDS: &str = "on: {push: {paths: src/**}}\nartifacts: [out]";
+
+#[track_caller]
+fn assert_last_run_had_artifacts(world: &World, commit: &Oid) {
+    let run = world.runs().last().unwrap().clone();
+    assert_eq!((run.check.workflow.as_str(), &run.check.target.commit, run.inputs.len()), ("ship", commit, 1));
+}
+
+#[test]
+fn a_deploy_that_is_carried_over_gets_its_artifacts_made_again() {
+    let mut world = watched();
+    let ship = format!("{CODE}\nafter: test\nsteps: [{{run: exit 1}}]");
+    world.push_workflows(&[("test", &format!("{BUILDS}\nsteps: [{{run: artifact}}]")), ("ship", &ship)]);
+    push_code(&mut world);
+    world.settle();
+
+    let readme = push_readme(&mut world);
+    world.settle();
+
+    assert_last_run_had_artifacts(&world, &readme);
+}
+
+#[test]
+fn a_deploy_that_was_left_to_finish_and_runs_again_gets_its_artifacts_made_again() {
+    let mut world = watched();
+    let ship = format!("{CODE}\nafter: test\nsteps: [{{run: sleep 20; exit 1}}]");
+    world.push_workflows(&[("test", &format!("{BUILDS}\nsteps: [{{run: artifact}}]")), ("ship", &ship)]);
+    push_code(&mut world);
+    world.advance(10 * SECOND);
+
+    let readme = push_readme(&mut world);
+    world.settle();
+
+    assert_last_run_had_artifacts(&world, &readme);
+}
+
+#[test]
+fn a_branch_that_is_deleted_and_made_anew_is_compared_with_what_it_last_deployed() {
+    let mut world = watched();
+    world.push_workflow(&format!("{CODE}\n{DEPLOYS}"));
+    world.settle();
+    let old = world.push("staging", [("src/a", "")]);
+    world.settle();
+    world.delete_ref("staging");
+    world.settle();
+
+    let new = world.push("staging", [("README.md", "")]);
+    world.settle();
+
+    assert_eq!(deployed_since(&world, 0), [old, new]);
+}
+
+/// `main` is back at the first of two commits that it has deployed.
+fn rolled_back() -> (World, Oid) {
+    let mut world = watched();
+    world.push_workflow(&format!("{CODE}\n{DEPLOYS}"));
+    let good = push_code(&mut world);
+    world.settle();
+    world.push("main", [("src/b", "")]);
+    world.settle();
+    world.set_ref("main", &good);
+    world.settle();
+    (world, good)
+}
+
+#[test]
+fn after_a_branch_has_gone_back_its_next_push_deploys_whatever_it_changes() {
+    let (mut world, _) = rolled_back();
+
+    let readme = push_readme(&mut world);
+    world.settle();
+
+    assert_eq!(deployed_since(&world, 2), [readme]);
+}
+
+#[test]
+fn a_rerun_at_the_commit_that_a_branch_went_back_to_leaves_nothing_due() {
+    let (mut world, good) = rolled_back();
+    world.rerun(Target::push(MAIN, &good), "ci");
+    world.settle();
+
+    push_readme(&mut world);
+    world.settle();
+
+    assert_eq!(deployed_since(&world, 2), [good]);
+}
+
+#[test]
+fn a_deploy_waits_for_a_filtered_workflow_that_another_runner_was_left_to_finish() {
+    let mut world = ready_for_two(&only_on(ONE, &format!("{CODE}\nsteps: [{{run: if src/a hold}}]")));
+    world.start(ONE);
+    world.start(TWO);
+    world.settle();
+    let ship = only_on(TWO, &format!("{ALL}\nafter: ci\n{DEPLOYS}"));
+    let code = world.push("main", [("src/a", ""), (".knotless/workflows/ship.yml", &ship)]);
+    world.wait_for_held(1);
+    world.advance(MINUTE);
+
+    let readme = push_readme(&mut world);
+    world.advance(MINUTE);
+    assert_eq!(deployed_since(&world, 0), []);
+    world.release();
+    world.settle();
+
+    world.check(&code, "ci").passed();
+    assert_eq!(deployed_since(&world, 0), [readme]);
+}
+
+#[test]
+fn a_rerun_that_passes_releases_what_a_possible_deploy_held_back() {
+    let mut world = watched();
+    let migrate = format!("{CODE}\nsteps: [{{run: if src/a first exit 1, finish: true}}]");
+    world.push_workflows(&[("migrate", &migrate), ("ship", &format!("{ALL}\nafter: migrate\n{DEPLOYS}"))]);
+    push_code(&mut world);
+    world.settle();
+    let readme = push_readme(&mut world);
+    world.result(&readme, "ship").is(Cancelled, &["after migrate"]);
+
+    // Its first attempt at this commit fails too.
+    for _ in 0..2 {
+        world.rerun(Target::push(MAIN, &readme), "migrate");
+        world.settle();
+    }
+
+    world.check(&readme, "ship").passed();
 }
 
 #[test]

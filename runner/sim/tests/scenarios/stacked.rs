@@ -1,5 +1,6 @@
 //! Branches that hold commits which a squash has landed, or is about to.
 
+use knotless_core::oid::Oid;
 use knotless_sim::World;
 
 use crate::support::*;
@@ -122,4 +123,60 @@ fn a_pulls_own_checks_and_their_paths_go_by_the_same_merge() {
     world.result(&world.tip("work"), "ci").passed().reason.lacks("skipped");
     let seen = &world.runs().last().unwrap().source.commit;
     assert_eq!(world.file(seen, "flag").as_deref(), Some("off"));
+}
+
+const ON_ANY_PULL: &str = "on: pull\nsteps: [{run: 'true'}]";
+
+fn land_on(world: &mut World, base: &str, branch: &str) -> Oid {
+    let pull = world.propose(base, branch);
+    world.queue(pull);
+    world.wait_for_merge(pull)
+}
+
+#[test]
+fn a_squash_that_was_cherry_picked_does_not_count_for_the_commits_below_it() {
+    let mut world = with_flag(ON_ANY_PULL);
+    world.start(ONE);
+    world.set_ref("release", &world.tip("main"));
+    world.push("main", [("flag", "on")]);
+    world.push("fix", [("fix", "")]);
+    let squash = land_on(&mut world, "main", "fix");
+    world.cherry_pick("release", &squash);
+
+    land_on(&mut world, "release", "main");
+
+    assert_eq!(world.file(&world.tip("release"), "flag").as_deref(), Some("on"));
+}
+
+/// `upper` has turned the flag on in `lower`, and now turns it off. Gives their pulls for `main`.
+fn landed_on_another_branch() -> (World, [u64; 2]) {
+    let mut world = with_flag(ON_ANY_PULL);
+    world.start(ONE);
+    world.push("lower", [("lower", "")]);
+    world.push("upper", [("flag", "on")]);
+    land_on(&mut world, "lower", "upper");
+    let pulls = [world.propose("main", "lower"), world.open_pull("upper", &[("flag", "off"), ("new", "")])];
+    (world, pulls)
+}
+
+#[test]
+fn a_head_that_has_landed_by_way_of_another_branch_counts() {
+    let (mut world, pulls) = landed_on_another_branch();
+
+    for pull in pulls {
+        world.queue(pull);
+        world.wait_for_merge(pull);
+    }
+
+    assert_eq!(flag(&world), "off");
+}
+
+#[test]
+fn a_head_that_is_about_to_land_by_way_of_another_branch_counts() {
+    let (mut world, pulls) = landed_on_another_branch();
+
+    pulls.iter().for_each(|pull| world.queue(*pull));
+
+    world.wait_for_merge(pulls[1]);
+    assert_eq!(flag(&world), "off");
 }

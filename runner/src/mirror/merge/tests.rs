@@ -49,7 +49,10 @@ impl Queue {
             let (title, body) = (format!("Add {branch}"), body.to_owned());
             let proposal = Proposal { base: MAIN.into(), branch: (*branch).into(), title, body, author };
             self.heads.insert(entry.trailer(), head.clone());
-            pulls.push(Candidate { entry, proposal, landed: self.landed_part(&head).await });
+            let landed = self.landed_part(&head).await;
+            let squashes = self.mirror.landings(&head).await.unwrap();
+            let credited = squashes.keys().map(|trailer| self.heads[trailer].clone()).collect();
+            pulls.push(Candidate { entry, proposal, landed, credited });
         }
 
         let Some(batch) = self.mirror.stack(&MAIN.into(), &self.origin.oid(MAIN), &pulls, 1).await.unwrap() else {
@@ -197,6 +200,19 @@ async fn a_squash_credits_the_authors_and_co_authors_of_what_it_lands() {
     assert_eq!(queue.origin.git(&["log", "-1", "--format=%an", "main"]), "Opener");
     let credits = "Co-authored-by: Zoë <zoe@example.org>\nCo-authored-by: Pair <pair@example.org>";
     assert_eq!(trailers(&queue), format!("Signed-off-by: Opener <opener@example.org>\n{credits}\nKnotless-Pull: 2 n"));
+}
+
+#[tokio::test]
+async fn an_author_is_not_credited_again_once_the_branch_has_merged_main() {
+    let mut queue = Queue::with(&[]).await;
+    commit_as(&queue, "Earlier <earlier@example.org>", "Landed before");
+    queue.land(&["work"], "").await;
+    queue.origin.git(&["merge", "-q", "--no-edit", "main"]);
+    commit_as(&queue, "Later <later@example.org>", "New");
+
+    queue.land(&["work"], "").await;
+
+    assert_eq!(trailers(&queue), "Co-authored-by: Later <later@example.org>\nKnotless-Pull: 2 n");
 }
 
 #[tokio::test]

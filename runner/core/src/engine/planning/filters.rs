@@ -6,28 +6,21 @@ use std::collections::BTreeMap;
 
 use super::{Context, Known, Plan, View, followers, workflow_files};
 use crate::board::Source;
-use crate::check::{Status, Target};
+use crate::check::{Check, Status, Target};
 use crate::names::RefName;
 use crate::oid::Oid;
 use crate::plan;
-use crate::state::{LatestRun, RepoState};
+use crate::state::{LatestRun, RepoState, Standing};
+use crate::workflow::Parsed;
 
 pub type LeftOut = BTreeMap<String, LatestRun>;
 
-/// What a workflow's latest run means for a later commit that its `paths` leave out.
-enum Standing {
-    Passed,
-    /// It is left to finish.
-    Pending,
-    MayHaveDeployed,
-    Due,
+fn check_at(cx: &mut Context, view: &View, state: &RepoState, target: &Target, name: &str) -> Known<Option<Check>> {
+    Ok(state.board.latest(&view.published(cx, &target.commit)?.verified, target, name).cloned())
 }
 
-/// `None` if there is no such run.
-fn standing(cx: &mut Context, view: &View, state: &RepoState, target: &Target, name: &str) -> Known<Option<Standing>> {
-    let published = view.published(cx, &target.commit)?;
-    let Some(check) = state.board.latest(&published.verified, target, name) else { return Ok(None) };
-    Ok(Some(match check.status {
+fn standing(state: &RepoState, check: &Check) -> Standing {
+    match check.status {
         Status::Success => Standing::Passed,
         // Only what is on the board is sure to end, whatever becomes of its runner.
         _ if state.board.iter().any(|work| work.is_pending() && work.id().is_attempt_beside(&check.id)) => {
@@ -35,7 +28,49 @@ fn standing(cx: &mut Context, view: &View, state: &RepoState, target: &Target, n
         }
         status if status.has_ended() && check.exposed => Standing::MayHaveDeployed,
         _ => Standing::Due,
-    }))
+    }
+}
+
+fn up_to_date(cx: &mut Context, view: &View, state: &RepoState, name: &str, run: &LatestRun) -> Known<LatestRun> {
+    if run.standing != Standing::Pending {
+        return Ok(run.clone());
+    }
+    let check = check_at(cx, view, state, &run.target, name)?;
+    Ok(LatestRun { standing: check.map_or(Standing::Due, |check| standing(state, &check)), ..run.clone() })
+}
+
+/// The workflow's latest run as of the push `previous`, if one is known.
+fn latest_run(
+    cx: &mut Context,
+    view: &View,
+    state: &RepoState,
+    previous: &Target,
+    name: &str,
+) -> Known<Option<LatestRun>> {
+    // What is remembered holds for the tip. A new branch may start further back.
+    let has_moved =
+        state.refs.as_ref().and_then(|refs| refs.get(&previous.git_ref)).is_some_and(|tip| *tip != previous.commit);
+    let remembered = state.left_out.get(&previous.git_ref).and_then(|runs| runs.get(name)).filter(|_| !has_moved);
+    match (check_at(cx, view, state, previous, name)?, remembered) {
+        (_, Some(run)) if run.standing == Standing::Due => Ok(Some(run.clone())),
+        (Some(check), _) => Ok(Some(LatestRun { target: previous.clone(), standing: standing(state, &check) })),
+        (None, run) => run.map(|run| up_to_date(cx, view, state, name, run)).transpose(),
+    }
+}
+
+/// Whether the branch has gone back to a commit that the workflow deployed before it deployed another.
+fn is_overwritten(
+    cx: &mut Context,
+    view: &View,
+    state: &RepoState,
+    (previous, target): (&Target, &Target),
+    name: &str,
+) -> Known<bool> {
+    let is_deployed = |check: &Check| check.exposed && check.status == Status::Success;
+    let Some(here) = check_at(cx, view, state, target, name)?.filter(is_deployed) else { return Ok(false) };
+    let Some(run) = latest_run(cx, view, state, previous, name)? else { return Ok(false) };
+    let is_later = |check: Check| check.created > here.created && (check.exposed || !check.status.has_ended());
+    Ok(run.standing == Standing::Due || check_at(cx, view, state, &run.target, name)?.is_some_and(is_later))
 }
 
 /// Adds to the plan of a push what is still due from before. Gives what the state is to remember of its ref.
@@ -49,38 +84,51 @@ pub fn carry_over(
     since: &Oid,
     previous: &Target,
 ) -> Known<LeftOut> {
-    let is_new_branch = previous.git_ref != plan.target.git_ref;
-    let is_awaited = |name: &String| plan.workflows.iter().any(|planned| planned.untriggered.contains(name));
-    let files = workflow_files(cx, &plan.target.commit)?;
-    let filtered = plan::filtered(&files, &plan.target.git_ref);
+    let target = plan.target.clone();
+    let is_new_branch = previous.git_ref != target.git_ref;
+    let files = workflow_files(cx, &target.commit)?;
 
-    let (mut due, mut left_out) = (Vec::new(), LeftOut::new());
-    for name in filtered.filter(|name| !plan.has(name) && (!is_new_branch || is_awaited(name))) {
-        let remembered = state.left_out.get(&previous.git_ref).and_then(|runs| runs.get(name));
-        let (target, standing) = match (standing(cx, view, state, previous, name)?, remembered) {
-            (Some(standing), _) => (previous, standing),
-            (None, Some(run)) if run.is_final => (&run.target, Standing::MayHaveDeployed),
-            (None, Some(run)) => (&run.target, standing(cx, view, state, &run.target, name)?.unwrap_or(Standing::Due)),
-            (None, None) => continue,
-        };
-        let run = |is_final| (name.clone(), LatestRun { target: target.clone(), is_final });
-        match standing {
-            Standing::Passed => {}
-            Standing::Pending => left_out.extend([run(false)]),
-            Standing::MayHaveDeployed => left_out.extend([run(true)]),
-            Standing::Due => due.push(name.clone()),
+    let mut left_out = LeftOut::new();
+    for name in plan::filtered(&files, &target.git_ref) {
+        if !plan.has(name) {
+            left_out.extend(latest_run(cx, view, state, previous, name)?.map(|run| (name.clone(), run)));
+        } else if !is_new_branch && is_overwritten(cx, view, state, (previous, &target), name)? {
+            left_out.insert(name.clone(), LatestRun { target: target.clone(), standing: Standing::Due });
         }
     }
 
-    if !due.is_empty() {
-        *plan = Plan::with_due(cx, plan.target.clone(), plan.source.clone(), Some(since), &due)?;
+    // Each that becomes due may come after others.
+    let mut due: Vec<String> = Vec::new();
+    loop {
+        let is_awaited = |name: &String| plan.workflows.iter().any(|planned| planned.untriggered.contains(name));
+        let is_due = |name: &&String| match left_out.get(*name).map(|run| run.standing) {
+            // No record is no pass.
+            None => is_awaited(name),
+            Some(Standing::Due) => !is_new_branch || is_awaited(name),
+            Some(Standing::MayHaveDeployed) => false,
+            Some(Standing::Passed | Standing::Pending) => supplies(&files, name, &due),
+        };
+        let absent = plan::filtered(&files, &target.git_ref).filter(|name| !plan.has(name));
+        let more: Vec<_> = absent.filter(is_due).cloned().collect();
+        if more.is_empty() {
+            left_out.retain(|name, _| !due.contains(name) && (!is_new_branch || is_awaited(name)));
+            return Ok(left_out);
+        }
+        due.extend(more);
+        *plan = Plan::with_due(cx, target.clone(), plan.source.clone(), Some(since), &due)?;
     }
-    Ok(left_out)
+}
+
+/// Whether any of `due` is given the workflow's artifacts, which never pass from one commit to another.
+fn supplies(files: &[Parsed], name: &String, due: &[String]) -> bool {
+    let find = |name: &String| files.iter().find(|file| file.name == *name)?.workflow.as_ref();
+    find(name).is_some_and(|earlier| !earlier.artifacts.is_empty())
+        && due.iter().filter_map(find).any(|later| later.after.contains(name))
 }
 
 /// Follows the runs that were left to finish. One that ends without passing is run again, at its branch's tip.
 pub fn plan_overdue(cx: &mut Context, view: &View, state: &mut RepoState) {
-    let awaited = state.left_out.iter().filter(|(_, runs)| runs.values().any(|run| !run.is_final));
+    let awaited = state.left_out.iter().filter(|(_, runs)| runs.values().any(|run| run.standing == Standing::Pending));
     for name in awaited.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
         let planned = state.refs.as_ref().and_then(|refs| refs.get(&name));
         if let Some(tip) = view.tip(&name).filter(|tip| planned == Some(tip)) {
@@ -91,22 +139,29 @@ pub fn plan_overdue(cx: &mut Context, view: &View, state: &mut RepoState) {
 }
 
 fn follow(cx: &mut Context, view: &View, state: &mut RepoState, git_ref: &RefName, tip: &Oid) -> Known<()> {
-    let target = Target::push(git_ref, tip);
     let (mut due, mut left_out) = (Vec::new(), LeftOut::new());
-    for (name, run) in &state.left_out[git_ref] {
-        let standing = match run.is_final {
-            true => Standing::MayHaveDeployed,
-            false => standing(cx, view, state, &run.target, name)?.unwrap_or(Standing::Due),
-        };
-        match standing {
-            Standing::Passed => {}
-            Standing::Pending => left_out.extend([(name.clone(), run.clone())]),
-            Standing::MayHaveDeployed => left_out.extend([(name.clone(), LatestRun { is_final: true, ..run.clone() })]),
-            Standing::Due => due.push(name.clone()),
+    for (name, before) in &state.left_out[git_ref] {
+        match up_to_date(cx, view, state, name, before)? {
+            run if run.standing == Standing::Due && run != *before => due.push(name.clone()),
+            run => left_out.extend([(name.clone(), run)]),
         }
     }
 
     if !due.is_empty() {
+        let (target, files) = (Target::push(git_ref, tip), workflow_files(cx, tip)?);
+        let published = view.published(cx, tip)?;
+        let is_lacking = |name: &String, run: &LatestRun| {
+            run.standing != Standing::MayHaveDeployed
+                && state.board.latest(&published.verified, &target, name).is_none()
+        };
+        while let Some((name, _)) =
+            left_out.iter().find(|(name, run)| is_lacking(name, run) && supplies(&files, name, &due))
+        {
+            let name = name.clone();
+            left_out.remove(&name);
+            due.push(name);
+        }
+
         let mut plan = Plan::new(cx, target, Source::pushed(tip), None)?;
         plan.workflows.retain(|planned| due.contains(&planned.workflow));
         followers::join_late(cx, view, state, &mut plan, &left_out)?;
@@ -122,4 +177,11 @@ pub fn remember(state: &mut RepoState, git_ref: &RefName, left_out: LeftOut) {
     } else {
         state.left_out.insert(git_ref.clone(), left_out);
     }
+}
+
+/// From now on the workflow's check at the tip says how it stands.
+pub fn forget(state: &mut RepoState, git_ref: &RefName, workflow: &str) {
+    let mut left_out = state.left_out.remove(git_ref).unwrap_or_default();
+    left_out.retain(|name, run| name != workflow || run.standing != Standing::Due);
+    remember(state, git_ref, left_out);
 }

@@ -67,10 +67,11 @@ fn plan_ref(
     tip: &Oid,
     before: Option<&Oid>,
 ) -> Known<()> {
-    let is_restored = state.deleted.get(name).is_some_and(|gone| gone.commit == *tip);
+    let deleted_at = state.deleted.get(name).map(|gone| &gone.commit);
+    let (is_restored, before) = (deleted_at == Some(tip), before.or(deleted_at));
     let since = if is_restored { None } else { paths_base(cx, view, name, tip, before)? };
     let mut plan = Plan::new(cx, Target::push(name, tip), Source::pushed(tip), since.as_ref())?;
-    let left_out = match (&since, previous_push(view, state, name, since.as_ref())) {
+    let left_out = match (&since, previous_push(view, name, before, since.as_ref())) {
         _ if is_restored => {
             keep_only_withdrawn(cx, view, state, &mut plan)?;
             let left_out = state.left_out.get(name).cloned().unwrap_or_default();
@@ -103,9 +104,8 @@ fn keep_only_withdrawn(cx: &mut Context, view: &View, state: &RepoState, plan: &
 }
 
 /// Where to look for the latest runs on a branch. A new one starts with those of the default branch at `since`.
-fn previous_push(view: &View, state: &RepoState, name: &RefName, since: Option<&Oid>) -> Option<Target> {
-    let known = state.refs.as_ref().and_then(|refs| refs.get(name));
-    match known.or(state.deleted.get(name).map(|gone| &gone.commit)) {
+fn previous_push(view: &View, name: &RefName, before: Option<&Oid>, since: Option<&Oid>) -> Option<Target> {
+    match before {
         Some(before) => Some(Target::push(name, before)),
         None => Some(Target::push(view.default_branch?, since?)),
     }

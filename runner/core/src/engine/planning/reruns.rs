@@ -1,6 +1,6 @@
 //! What a request for another attempt calls for.
 
-use super::{Context, Known, Plan, Unknown, View, followers, pull_plan};
+use super::{Context, Known, Plan, Unknown, View, filters, followers, pull_plan};
 use crate::board::Source;
 use crate::check::{CheckId, Event, Target};
 use crate::plan::Planned;
@@ -43,6 +43,9 @@ pub fn plan(cx: &mut Context, view: &View, state: &mut RepoState, id: &CheckId) 
     let left_out = state.left_out.get(&target.git_ref).filter(|_| target.event == Event::Push);
     followers::join_late(cx, view, state, &mut plan, left_out.unwrap_or(&Default::default()))?;
 
+    if target.event == Event::Push {
+        filters::forget(state, &target.git_ref, workflow);
+    }
     for planned in &plan.workflows {
         match watched.iter().find(|id| id.workflow == planned.workflow) {
             Some(id) => plan.add(cx, state, planned, id.attempt, id.attempt - 1),

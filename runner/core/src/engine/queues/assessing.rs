@@ -119,7 +119,8 @@ impl Assessor {
     ) -> Known<Option<Judgement>> {
         if !self.has_built(&batch.commit) {
             let landed = |entry: &Entry| batch.landed.get(&entry.pull).cloned().unwrap_or_default();
-            let pulls = batch.members.iter().map(|entry| candidate(view, entry, landed(entry))).collect();
+            let pulls: Vec<_> = batch.members.iter().map(|entry| candidate(cx, view, entry, landed(entry))).collect();
+            let pulls = pulls.into_iter().collect::<Known<_>>()?;
             if cx.stack(&batch.git_ref, &batch.base, pulls, batch.time)?.as_ref() != Some(batch) {
                 return Ok(None);
             }
@@ -210,6 +211,11 @@ impl Assessor {
     }
 }
 
-pub fn candidate(view: &View, entry: &Entry, landed: Vec<Oid>) -> Candidate {
-    Candidate { entry: entry.clone(), proposal: view.ledger.pulls[&entry.pull].proposal.clone(), landed }
+pub fn candidate(cx: &mut Context, view: &View, entry: &Entry, landed: Vec<Oid>) -> Known<Candidate> {
+    let proposal = view.ledger.pulls[&entry.pull].proposal.clone();
+    let squashes = cx.landings(&entry.head)?;
+    let squashed =
+        squashes.iter().filter_map(|(trailer, commit)| view.ledger.squashed(trailer, commit, &proposal.base));
+    let credited = squashed.map(|(_, head)| head.clone()).collect();
+    Ok(Candidate { entry: entry.clone(), proposal, landed, credited })
 }
