@@ -177,19 +177,14 @@ impl Ledger {
         self.pulls.get_mut(&number).filter(|pull| pull.is_open()).ok_or(Ignored::Pointless("no such pull is open"))
     }
 
-    /// The pull and the head that were squashed in `commit`, which has this trailer and is on `branch`.
-    pub fn squashed(&self, trailer: &str, commit: &Oid, branch: &RefName) -> Option<(&Pull, &Oid)> {
+    /// The pull and the head that were squashed in `commit`, which has this trailer and is on one of `branches`.
+    pub fn squashed(&self, trailer: &str, commit: &Oid, branches: &[&RefName]) -> Option<(&Pull, &Oid)> {
         let pull = self.pulls.get(&trailer.split(' ').nth(1)?.parse().ok()?)?;
         // A cherry-pick keeps the trailer, and brings nothing else of the head's history.
-        let is_original = pull.proposal.base == *branch
+        let is_original = branches.contains(&&pull.proposal.base)
             || matches!(&pull.state, PullState::Concluded { outcome: Outcome::Merged(merged), .. } if merged == commit);
         let entry = pull.requests.iter().find(|entry| is_original && entry.trailer() == trailer)?;
         Some((pull, &entry.head))
-    }
-
-    /// Whether any pull has been proposed for this one's branch.
-    pub fn takes_pulls(&self, pull: &Pull) -> bool {
-        self.pulls.values().any(|other| other.proposal.base == pull.proposal.branch)
     }
 
     pub fn next_number(&self) -> u64 {

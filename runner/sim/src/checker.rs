@@ -215,10 +215,13 @@ impl Checker {
     /// Nothing can remember a deploy that neither the remote nor the disk knows of.
     pub fn state_lost(&mut self, machine: usize, remote: &Remote) {
         self.may_lose_logs = true;
-        let has_claims = remote.backup.as_ref().unwrap_or(&remote.refs).claims.is_some();
+        // What a remote that has been emptied is given, it loses when it is restored.
+        let lasting = remote.backup.as_ref().unwrap_or(&remote.refs);
+        let has_claims = lasting.claims.is_some();
         for deploy in self.deploys.iter_mut().filter(|deploy| deploy.machine == machine && !has_claims) {
-            deploy.is_forgotten |=
-                !remote.checks_of(&deploy.id.target.commit).any(|check| check.id == deploy.id && check.exposed);
+            deploy.is_forgotten |= !remote
+                .checks_in(lasting, &deploy.id.target.commit)
+                .any(|check| check.id == deploy.id && check.exposed);
         }
     }
 

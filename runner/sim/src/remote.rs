@@ -130,7 +130,11 @@ impl Remote {
     }
 
     pub fn checks_of(&self, commit: &Oid) -> impl Iterator<Item = &Check> {
-        let trees = self.refs.checks.values().filter_map(|head| self.checks_tree(Some(head)));
+        self.checks_in(&self.refs, commit)
+    }
+
+    pub fn checks_in<'a>(&'a self, refs: &'a Refs, commit: &Oid) -> impl Iterator<Item = &'a Check> {
+        let trees = refs.checks.values().filter_map(|head| self.checks_tree(Some(head)));
         trees.filter_map(|tree| tree.commits.get(commit)?.body()).flat_map(|checks| &checks.0)
     }
 

@@ -30,7 +30,9 @@ async fn find_out(repository: &Arc<Repository>, query: &Query) -> Result<Answer>
         Query::Stack { base_ref, base, pulls, time } => {
             Answer::Stack(mirror.stack(base_ref, base, pulls, *time).await?)
         }
-        Query::LandedSince { tip, head } => Answer::LandedSince(Arc::new(mirror.landed_since(tip, head).await?)),
+        Query::LandedSince { tip, others, head } => {
+            Answer::LandedSince(Arc::new(mirror.landed_since(tip, others, head).await?))
+        }
         Query::Shared { head, others } => Answer::Shared(mirror.shared(head, others).await?),
         Query::Landings(tip) => Answer::Landings(Arc::new(mirror.landings(tip).await?)),
         Query::Checks { head, commit } => Answer::Checks(Arc::new(records.checks(head, commit).await?)),

@@ -62,13 +62,15 @@ impl Mirror {
         Ok(versions)
     }
 
-    /// The squash commits in `tip`'s history since it parted from `head`, by trailer.
-    pub async fn landed_since(&self, tip: &Oid, head: &Oid) -> Result<BTreeMap<String, Oid>> {
+    /// By trailer, the squash commits that `head`'s history lacks, in that of `tip` and of any `others` that are here.
+    pub async fn landed_since(&self, tip: &Oid, others: &[Oid], head: &Oid) -> Result<BTreeMap<String, Oid>> {
         // Git is told to ignore the head's absence, and would ignore the tip's too.
         self.objects.get(tip, 0).await?;
 
-        let grep = format!("--grep={TRAILER}");
-        self.trailers(&["--fixed-strings", &grep, "--ignore-missing", tip.as_str(), &format!("^{head}")]).await
+        let (grep, not_head) = (format!("--grep={TRAILER}"), format!("^{head}"));
+        let mut range = vec!["--fixed-strings", &grep, "--ignore-missing", tip.as_str(), &not_head];
+        range.extend(others.iter().map(Oid::as_str));
+        self.trailers(&range).await
     }
 
     /// The newest commits of `head`'s history that are in that of any of `others`. Those that are missing are left out.

@@ -74,8 +74,8 @@ impl Context {
         ask!(self, Stack { base_ref: base_ref.clone(), base: base.clone(), pulls, time })
     }
 
-    pub fn landed_since(&mut self, tip: &Oid, head: &Oid) -> Known<Arc<BTreeMap<String, Oid>>> {
-        ask!(self, LandedSince { tip: tip.clone(), head: head.clone() })
+    pub fn landed_since(&mut self, tip: &Oid, others: &[Oid], head: &Oid) -> Known<Arc<BTreeMap<String, Oid>>> {
+        ask!(self, LandedSince { tip: tip.clone(), others: others.to_vec(), head: head.clone() })
     }
 
     pub fn shared(&mut self, head: &Oid, others: Vec<Oid>) -> Known<Vec<Oid>> {

@@ -46,9 +46,10 @@ pub enum Query {
         pulls: Vec<Candidate>,
         time: u64,
     },
-    /// The squash commits in `tip`'s history since it parted from `head`.
+    /// The squash commits that `head`'s history lacks, in that of `tip` and of those `others` that are not missing.
     LandedSince {
         tip: Oid,
+        others: Vec<Oid>,
         head: Oid,
     },
     /// The newest commits of `head`'s history that are in that of any of `others`. Those that are missing are left out.

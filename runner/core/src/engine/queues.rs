@@ -302,8 +302,10 @@ impl Queues {
     ) -> Known<()> {
         let time = *line.building.get_or_insert(cx.now.wall.seconds());
         // A batch's later pulls are merged from its earlier heads, but not from the heads that were squashed in those.
-        let has_squashes = |entry: &Entry| view.ledger.takes_pulls(&view.ledger.pulls[&entry.pull]);
-        let members = members.split_inclusive(has_squashes).next().unwrap_or(members);
+        let brought: Vec<_> = members.iter().map(|entry| cx.landed_since(&entry.head, &[], tip)).collect();
+        let brought = brought.into_iter().collect::<Known<Vec<_>>>()?;
+        let members =
+            brought.iter().position(|squashes| !squashes.is_empty()).map_or(members, |last| &members[..=last]);
         let with_landed = |entry: &Entry| {
             let landed = view.landed_part(cx, base, tip, &entry.head)?;
             candidate(cx, view, entry, landed)

@@ -62,17 +62,18 @@ impl View<'_> {
         if self.requests == RequestsRead::NotYet {
             return Err(Unknown);
         }
-        let (mut heads, mut tips) = (Vec::new(), vec![(base_ref, base)]);
-        while let Some((branch, tip)) = tips.pop() {
-            for (trailer, commit) in cx.landed_since(tip, head)?.iter() {
-                let squashed = self.ledger.squashed(trailer, commit, branch);
-                let Some((pull, landed)) = squashed.filter(|(_, landed)| !heads.contains(*landed)) else { continue };
-                heads.push(landed.clone());
-                // What had landed on that pull's branch came with it.
-                if self.ledger.takes_pulls(pull) && !matches!(cx.workflows(landed)?, Workflows::Missing) {
-                    tips.push((&pull.proposal.branch, landed));
-                }
+        // A head that has landed may itself hold squashes, from pulls for its branch.
+        let (mut heads, mut branches) = (Vec::new(), vec![base_ref]);
+        loop {
+            let squashes = cx.landed_since(base, &heads, head)?;
+            let found =
+                squashes.iter().filter_map(|(trailer, commit)| self.ledger.squashed(trailer, commit, &branches));
+            let (pulls, more): (Vec<_>, Vec<_>) = found.filter(|(_, landed)| !heads.contains(*landed)).unzip();
+            if more.is_empty() {
+                break;
             }
+            branches.extend(pulls.iter().map(|pull| &pull.proposal.branch));
+            heads.extend(more.into_iter().cloned());
         }
         if heads.is_empty() { Ok(heads) } else { cx.shared(head, heads) }
     }

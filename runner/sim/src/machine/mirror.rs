@@ -191,10 +191,12 @@ impl World {
                 pulls.iter().map(|pull| &pull.entry.head).chain([base]).try_for_each(need)?;
                 Answer::Stack(self.stack(mirror, base_ref, base, pulls, *time))
             }
-            Query::LandedSince { tip, head } => {
+            Query::LandedSince { tip, others, head } => {
                 need(tip)?;
-                let parted = self.commits.merge_base(tip, head).filter(|_| has(head));
-                let since = self.commits.history(tip).take_while(|(oid, _)| Some(*oid) != parted);
+                let since = others.iter().filter(|other| has(other)).chain([tip]).flat_map(|tip| {
+                    let parted = self.commits.merge_base(tip, head).filter(|_| has(head));
+                    self.commits.history(tip).take_while(move |(oid, _)| Some(*oid) != parted)
+                });
                 let landings = since.filter_map(|(oid, commit)| Some((trailer(commit)?, oid.clone())));
                 Answer::LandedSince(Arc::new(landings.collect()))
             }

@@ -34,7 +34,7 @@ impl Queue {
 
     async fn landed_part(&self, head: &Oid) -> Vec<Oid> {
         look(&self.mirror, &self.origin).await.unwrap();
-        let squashes = self.mirror.landed_since(&self.origin.oid(MAIN), head).await.unwrap();
+        let squashes = self.mirror.landed_since(&self.origin.oid(MAIN), &[], head).await.unwrap();
         let heads: Vec<_> = squashes.keys().map(|trailer| self.heads[trailer].clone()).collect();
         if heads.is_empty() { heads } else { self.mirror.shared(head, &heads).await.unwrap() }
     }
@@ -103,6 +103,19 @@ async fn a_branch_that_has_merged_main_since_it_landed_is_merged_from_there() {
     queue.land(&["work"], "").await;
 
     assert_eq!(queue.file("flag"), "on");
+}
+
+#[tokio::test]
+async fn squashes_are_found_in_other_histories_too_and_a_missing_one_is_no_error() {
+    let mut queue = Queue::with(&[]).await;
+    let (old, gone) = (queue.origin.oid(MAIN), "1".repeat(40).parse::<Oid>().unwrap());
+    queue.commit("work", &[("new", "")]);
+    queue.land(&["work"], "").await;
+    let squash = queue.origin.oid(MAIN);
+
+    let found = queue.mirror.landed_since(&old, &[gone, squash.clone()], &old).await.unwrap();
+
+    assert_eq!(Vec::from_iter(found.into_values()), [squash]);
 }
 
 #[tokio::test]
@@ -244,7 +257,7 @@ async fn a_squash_in_the_first_releases_form_is_recognised() {
     look(&queue.mirror, &queue.origin).await.unwrap();
     let tip = queue.origin.oid(MAIN);
 
-    let landed = queue.mirror.landed_since(&tip, &head).await.unwrap();
+    let landed = queue.mirror.landed_since(&tip, &[], &head).await.unwrap();
 
     assert_eq!(landed, [("Knotless-Pull: 4 abc".to_owned(), tip)].into());
 }

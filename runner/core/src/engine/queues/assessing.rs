@@ -77,7 +77,7 @@ impl Assessor {
         let assessment = match self.pulls.get(&key) {
             Some(known) => known.clone(),
             // Before all else: a runner may have died between a landing and its record.
-            None => match (cx.landed_since(tip, &entry.head)?.get(&entry.trailer()).cloned(), &moved) {
+            None => match (cx.landed_since(tip, &[], &entry.head)?.get(&entry.trailer()).cloned(), &moved) {
                 (Some(commit), _) => Assessment::Settled(Standing::Landed(commit)),
                 (None, Some(moved)) => return Ok(moved.clone()),
                 (None, None) if !view.is_fetched(&pull.proposal.branch) => {
@@ -215,7 +215,7 @@ pub fn candidate(cx: &mut Context, view: &View, entry: &Entry, landed: Vec<Oid>)
     let proposal = view.ledger.pulls[&entry.pull].proposal.clone();
     let squashes = cx.landings(&entry.head)?;
     let squashed =
-        squashes.iter().filter_map(|(trailer, commit)| view.ledger.squashed(trailer, commit, &proposal.base));
+        squashes.iter().filter_map(|(trailer, commit)| view.ledger.squashed(trailer, commit, &[&proposal.base]));
     let credited = squashed.map(|(_, head)| head.clone()).collect();
     Ok(Candidate { entry: entry.clone(), proposal, landed, credited })
 }
