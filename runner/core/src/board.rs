@@ -130,9 +130,7 @@ impl Board {
                 Some(check) if check.status == Status::Success => {}
                 Some(check) if !check.status.has_ended() || awaits_room(check) => awaited = Some(name),
                 // So that this one, too, is retried after a refresh.
-                Some(check) if check.cause == Some(Kind::Token) && !check.exposed => {
-                    return Readiness::End(Cause::Token);
-                }
+                Some(check) if awaits_token(check) => return Readiness::End(Cause::Token),
                 _ => return Readiness::End(Cause::After(name.clone())),
             }
         }
@@ -145,6 +143,11 @@ impl Board {
             Some(older) => Readiness::Wait(format!("waiting for its run at {}", older.id().target.commit.short())),
             None => Readiness::Ready,
         }
+    }
+
+    /// For work that never started, since a dead token had ended what it comes after: whether that has been retried.
+    pub fn is_released(&self, work: &Work, published: &[Check]) -> bool {
+        !work.rules.after.iter().filter_map(|name| self.latest(published, &work.id().target, name)).any(awaits_token)
     }
 
     /// Ends a check and, where the rules allow it, queues its retry or keeps it for one.
@@ -175,13 +178,18 @@ impl Board {
     }
 
     /// Retries the parked checks whose fault is over, and lets go of those that no longer matter.
-    pub fn unpark(&mut self, now: Timestamp, is_over: impl Fn(&str) -> bool, is_current: impl Fn(&Target) -> bool) {
+    pub fn unpark(
+        &mut self,
+        now: Timestamp,
+        is_over: impl Fn(&CheckId, &str) -> bool,
+        is_current: impl Fn(&Target) -> bool,
+    ) {
         let mut retries = Vec::new();
         for work in self.iter_mut() {
             let Some(fault) = work.parked_by() else { continue };
             if !is_current(&work.id().target) {
                 work.unpark();
-            } else if is_over(fault) {
+            } else if is_over(work.id(), fault) {
                 work.unpark();
                 retries.push(work.repeat(work.id().next().attempt, now));
             }
@@ -190,6 +198,10 @@ impl Board {
             self.add(retry);
         }
     }
+}
+
+fn awaits_token(check: &Check) -> bool {
+    check.cause == Some(Kind::Token) && !check.exposed
 }
 
 #[cfg(test)]

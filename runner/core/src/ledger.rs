@@ -177,12 +177,16 @@ impl Ledger {
         self.pulls.get_mut(&number).filter(|pull| pull.is_open()).ok_or(Ignored::Pointless("no such pull is open"))
     }
 
-    /// The pull and the head that were squashed in `commit`, which has this trailer and is on one of `branches`.
-    pub fn squashed(&self, trailer: &str, commit: &Oid, branches: &[&RefName]) -> Option<(&Pull, &Oid)> {
+    /// The pull and the head that were squashed in `commit`, which has this trailer and has reached `base`.
+    /// `landed` are the branches that have been squashed onto that.
+    pub fn squashed(&self, trailer: &str, commit: &Oid, base: &RefName, landed: &[&RefName]) -> Option<(&Pull, &Oid)> {
         let pull = self.pulls.get(&trailer.split(' ').nth(1)?.parse().ok()?)?;
         // A cherry-pick keeps the trailer, and brings nothing else of the head's history.
-        let is_original = branches.contains(&&pull.proposal.base)
-            || matches!(&pull.state, PullState::Concluded { outcome: Outcome::Merged(merged), .. } if merged == commit);
+        let is_original = match &pull.state {
+            _ if pull.proposal.base == *base => true,
+            PullState::Concluded { outcome: Outcome::Merged(merged), .. } => merged == commit,
+            _ => landed.contains(&&pull.proposal.base),
+        };
         let entry = pull.requests.iter().find(|entry| is_original && entry.trailer() == trailer)?;
         Some((pull, &entry.head))
     }

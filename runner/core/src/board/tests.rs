@@ -104,9 +104,9 @@ fn a_dead_tokens_runs_are_retried_under_the_next_if_still_current() {
     let mut board = Board(vec![work("ci", 1, in_order()), work("ci", 2, in_order())]);
     board.finish(&id("ci", 1), Cause::Token.into(), &AROUND);
     board.finish(&id("ci", 2), Cause::Token.into(), &AROUND);
-    board.unpark(NOW, |dead| dead != "old", |_| true);
+    board.unpark(NOW, |_, dead| dead != "old", |_| true);
     assert_eq!(board.0.len(), 2);
-    board.unpark(NOW, |dead| dead != "new", |target| target.commit == numbered(2));
+    board.unpark(NOW, |_, dead| dead != "new", |target| target.commit == numbered(2));
     assert_eq!(board.iter().skip(2).map(Work::id).collect::<Vec<_>>(), [&id("ci", 2).next()]);
 }
 

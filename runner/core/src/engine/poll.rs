@@ -221,7 +221,7 @@ impl Engine {
             Stage::Started => claims.holds(key) || claims.holder(key) == Holder::Nobody,
             // Until its result is published, only the claim tells the others that it has run.
             Stage::Ended | Stage::Parked(_) => claims.holds(key) && !publishing.results.is_published(work),
-            Stage::Waiting => claims.holds(key) && can_start,
+            Stage::Waiting => claims.holds(key) && can_start && work.rules.allow(&cx.settings.runner),
             // A takeover that has yet to be confirmed.
             Stage::Elsewhere(_) => claims.holds(key) && !matches!(claims.holder(key), Holder::Live(_)),
             Stage::Yielded => false,

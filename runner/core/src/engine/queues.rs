@@ -263,7 +263,6 @@ impl Queues {
         };
         let queue = state.queues.entry(base.clone()).or_default();
         if checks.is_none() {
-            // Another git has made other commits of it.
             queue.batch = None;
         }
         let candidates: Vec<_> = line.entries.iter().cloned().zip(standings).collect();
@@ -339,7 +338,9 @@ impl Queues {
         let Some(batch) = profile.body.batches.iter().find(is_current) else { return Ok(None) };
         if self.assessor.judge_batch(cx, view, state, batch)?.is_none() {
             let commit = batch.commit.short();
-            cx.warn_once(format!("cannot build the same batch {commit} as {driver}; do both have the same git?"));
+            cx.warn_once(format!(
+                "cannot build the same batch {commit} as {driver}; do both have the same release and git?"
+            ));
             return Ok(None);
         }
         Ok(Some(batch.clone()))

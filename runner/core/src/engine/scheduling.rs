@@ -16,7 +16,7 @@ use super::saving::Saver;
 use super::view::{RequestsRead, View};
 use crate::board::{Board, FULL_DISK, PendingByRef, Readiness, Stage, Work};
 use crate::cause::Cause;
-use crate::check::{Check, Event, Target};
+use crate::check::{Check, CheckId, Event, Target};
 use crate::claims::Holder;
 use crate::names::ClaimKey;
 use crate::plan;
@@ -35,11 +35,22 @@ pub struct Demand {
 }
 
 /// Retries what a dead token or a full disk ended. `token_has_worked` is whether it had before this poll.
-pub fn unpark(cx: &Context, view: &View, board: &mut Board, token_has_worked: &mut bool) {
+pub fn unpark(cx: &mut Context, view: &View, board: &mut Board, token_has_worked: &mut bool) {
+    // The token that held these back may be another runner's.
+    let is_held_back =
+        |work: &&Work| work.parked_by().is_some_and(|fault| fault != FULL_DISK) && !work.check.was_started();
+    let mut released = Vec::new();
+    for work in board.iter().filter(is_held_back) {
+        if view.published(cx, &work.id().target.commit).is_ok_and(|there| board.is_released(work, &there.verified)) {
+            released.push(work.id().clone());
+        }
+    }
+
     let credentials = &cx.host.credentials;
     // An earlier life of this runner may have been turned down with the very token that works now.
     let is_news = credentials.work && !credentials.is_rejected && !std::mem::replace(token_has_worked, true);
-    let is_over = |fault: &str| match fault {
+    let is_over = |id: &CheckId, fault: &str| match fault {
+        _ if released.contains(id) => true,
         FULL_DISK => cx.host.disk_full.is_none(),
         dead => !credentials.is_rejected && (is_news || dead != &*credentials.fingerprint),
     };

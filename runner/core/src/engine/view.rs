@@ -63,11 +63,12 @@ impl View<'_> {
             return Err(Unknown);
         }
         // A head that has landed may itself hold squashes, from pulls for its branch.
-        let (mut heads, mut branches) = (Vec::new(), vec![base_ref]);
+        let (mut heads, mut branches) = (Vec::new(), Vec::new());
         loop {
             let squashes = cx.landed_since(base, &heads, head)?;
-            let found =
-                squashes.iter().filter_map(|(trailer, commit)| self.ledger.squashed(trailer, commit, &branches));
+            let found = squashes
+                .iter()
+                .filter_map(|(trailer, commit)| self.ledger.squashed(trailer, commit, base_ref, &branches));
             let (pulls, more): (Vec<_>, Vec<_>) = found.filter(|(_, landed)| !heads.contains(*landed)).unzip();
             if more.is_empty() {
                 break;

@@ -160,3 +160,20 @@ fn a_registry_that_is_down_for_a_minute_and_a_half_ejects_nobody() {
     world.wait_for_merge(pull);
     assert!(was_paused);
 }
+
+#[test]
+fn a_stored_batch_whose_head_is_gone_with_the_mirror_does_not_hold_the_queue_up() {
+    let mut world = ready(&on_pull("if first batch hold"));
+    let pull = world.queue_new("first");
+    world.start(ONE);
+    world.wait_for_held_batch();
+    world.kill(ONE);
+    world.lose_mirror(ONE);
+    world.delete_ref("first");
+    let next = world.queue_new("second");
+
+    world.start(ONE);
+
+    world.wait_for_ejection(pull).says(&["branch was deleted"]);
+    world.wait_for_merge(next);
+}

@@ -294,6 +294,92 @@ fn after_a_branch_has_gone_back_its_next_push_deploys_whatever_it_changes() {
 }
 
 #[test]
+fn a_branch_that_goes_back_while_its_deploys_take_turns_is_deployed_at_its_next_push() {
+    let mut world = watched();
+    world.push_workflow(&format!("{CODE}\nsuperseded: finish\nsteps: [{{run: sleep 20, finish: true}}]"));
+    let good = push_code(&mut world);
+    world.advance(5 * SECOND);
+    let bad = world.push("main", [("src/b", "")]);
+    world.advance(5 * SECOND);
+    world.set_ref("main", &good);
+    world.settle();
+
+    let readme = push_readme(&mut world);
+    world.settle();
+
+    assert_eq!(deployed_since(&world, 0), [good, bad, readme]);
+}
+
+#[test]
+fn a_branch_that_goes_back_past_a_revert_that_did_not_deploy_is_deployed_at_its_next_push() {
+    let mut world = watched();
+    world.push_workflow(&format!("{CODE}\nsteps: [{{run: if refuse exit 1}}, {{run: 'true', finish: true}}]"));
+    let good = push_code(&mut world);
+    world.settle();
+    world.push("main", [("src/a", "bad")]);
+    world.settle();
+    world.push("main", [("src/a", ""), ("refuse", "")]);
+    world.settle();
+    world.set_ref("main", &good);
+    world.settle();
+
+    let readme = push_readme(&mut world);
+    world.settle();
+
+    assert_eq!(deployed_since(&world, 2), [readme]);
+}
+
+#[test]
+fn a_runner_that_sees_a_push_late_does_not_take_it_for_going_back() {
+    let mut world = ready_for_two(&format!("{CODE}\nsteps: [{{run: if src/a exit 1}}, {{run: 'true', finish: true}}]"));
+    world.start(ONE);
+    world.start(TWO);
+    push_code(&mut world);
+    world.settle();
+    world.kill(TWO);
+    world.push_removal("main", "src/a");
+    world.settle();
+    world.start(TWO);
+    world.settle();
+    let before = world.deploys().len();
+
+    push_readme(&mut world);
+    world.settle();
+
+    assert_eq!(deployed_since(&world, before), []);
+}
+
+#[test]
+fn a_rerun_does_not_take_a_missing_record_for_a_pass() {
+    let mut world = pipeline(CODE, "if src/a exit 1", "on: {push: {paths: deploy/**}}");
+    push_code(&mut world);
+    world.settle();
+    let topic = world.push("topic", [("README.md", "topic")]);
+    world.settle();
+
+    world.rerun(Target::push("refs/heads/topic", &topic), "ship");
+
+    world.result(&topic, "ship").is(Cancelled, &["after test"]);
+}
+
+#[test]
+fn a_finish_step_is_not_repeated_for_the_sake_of_its_artifacts() {
+    let mut world = watched();
+    let publish = format!("{BUILDS}\nsteps: [{{run: artifact, finish: true}}]");
+    world.push_workflows(&[
+        ("publish", &publish),
+        ("smoke", &format!("{CODE}\nafter: publish\nsteps: [{{run: exit 1}}]")),
+    ]);
+    let code = push_code(&mut world);
+    world.settle();
+
+    let readme = push_readme(&mut world);
+
+    world.result(&readme, "smoke").is(Failure, &[]);
+    assert_eq!(deployed_since(&world, 0), [code]);
+}
+
+#[test]
 fn a_rerun_at_the_commit_that_a_branch_went_back_to_leaves_nothing_due() {
     let (mut world, good) = rolled_back();
     world.rerun(Target::push(MAIN, &good), "ci");

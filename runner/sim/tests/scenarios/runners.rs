@@ -2,7 +2,7 @@
 
 use knotless_core::check::Status::{Error, Queued, Running, Success};
 use knotless_core::oid::Oid;
-use knotless_sim::World;
+use knotless_sim::{Room, World};
 
 use crate::support::*;
 
@@ -136,4 +136,32 @@ fn a_check_ends_when_the_only_runner_that_may_take_it_dies_before_it_has() {
 
     world.wait_for_log(ONE, &["ci for main", "ci-2 has gone silent"]);
     world.result_of_attempt(&commit, "ci", 2).is(Error, &["none of", TWO]);
+}
+
+#[test]
+fn a_runner_keeps_no_claim_on_what_only_another_may_run() {
+    let mut world = World::new().with_trust(&[ONE, TWO]);
+    world.start(ONE);
+    world.start(TWO);
+    let commit = world.push_workflow(&only_on(TWO, PASSES));
+    let before = world.claims_head();
+    world.wait_until("its claim", |world| world.claims_head() != before);
+    world.cut_off(TWO, true);
+    world.advance(5 * SECOND);
+    let before = world.claims_head();
+    world.wait_until("the takeover's claim", |world| world.claims_head() != before);
+
+    // The second runner lets go before the first has confirmed its takeover.
+    world.cut_off(ONE, true);
+    world.drain(TWO);
+    world.cut_off(TWO, false);
+    world.wait_for_exit(TWO);
+    world.set_room(TWO, Room::UnderFloor);
+    world.start(TWO);
+    world.advance(10 * SECOND);
+    world.cut_off(ONE, false);
+    world.advance(MINUTE);
+    world.set_room(TWO, Room::Plenty);
+
+    world.wait_for_status(&commit, "ci", Success, &[]);
 }

@@ -138,6 +138,8 @@ fn a_squash_that_was_cherry_picked_does_not_count_for_the_commits_below_it() {
     let mut world = with_flag(ON_ANY_PULL);
     world.start(ONE);
     world.set_ref("release", &world.tip("main"));
+    world.push("main", [("earlier", "")]);
+    land_on(&mut world, "release", "main");
     world.push("main", [("flag", "on")]);
     world.push("fix", [("fix", "")]);
     let squash = land_on(&mut world, "main", "fix");

@@ -3,6 +3,7 @@
 use knotless_core::cause::Cause;
 use knotless_core::check::Event;
 use knotless_core::check::Status::Error;
+use knotless_sim::World;
 
 use crate::support::*;
 
@@ -68,4 +69,19 @@ fn an_exposed_batch_that_ends_on_a_dead_token_leaves_the_queue_and_is_not_repeat
     world.settle();
     assert_eq!(world.deploys().iter().filter(|deploy| deploy.id.target.event == Event::Batch).count(), 1);
     assert_eq!(world.tip("main"), base);
+}
+
+#[test]
+fn what_another_runners_dead_token_held_back_runs_once_that_one_is_refreshed() {
+    let mut world = World::new().with_trust(&[ONE, TWO]);
+    world.start(ONE);
+    world.start(TWO);
+    world.kill_token(ONE);
+    let ship = only_on(TWO, &format!("{PASSES}\nafter: ci"));
+    let commit = world.push_workflows(&[("ci", &only_on(ONE, PASSES)), ("ship", &ship)]);
+    world.result(&commit, "ship").is(Error, &["token"]);
+
+    world.revive_token(ONE, true);
+
+    world.result_of_attempt(&commit, "ship", 2).passed();
 }

@@ -58,19 +58,20 @@ fn latest_run(
     }
 }
 
-/// Whether the branch has gone back to a commit that the workflow deployed before it deployed another.
+/// Whether the branch has gone back to a commit whose deploy came before `run`, and will not be repeated.
 fn is_overwritten(
     cx: &mut Context,
     view: &View,
     state: &RepoState,
-    (previous, target): (&Target, &Target),
-    name: &str,
+    (name, run): (&str, &LatestRun),
+    tip: &Target,
 ) -> Known<bool> {
-    let is_deployed = |check: &Check| check.exposed && check.status == Status::Success;
-    let Some(here) = check_at(cx, view, state, target, name)?.filter(is_deployed) else { return Ok(false) };
-    let Some(run) = latest_run(cx, view, state, previous, name)? else { return Ok(false) };
-    let is_later = |check: Check| check.created > here.created && (check.exposed || !check.status.has_ended());
-    Ok(run.standing == Standing::Due || check_at(cx, view, state, &run.target, name)?.is_some_and(is_later))
+    let deploys = |check: &Check| match state.board.find(&check.id).filter(|work| work.is_pending()) {
+        Some(work) => work.rules.may_deploy && work.cancel.is_none(),
+        None => check.exposed && check.status == Status::Success,
+    };
+    let Some(here) = check_at(cx, view, state, tip, name)?.filter(deploys) else { return Ok(false) };
+    Ok(check_at(cx, view, state, &run.target, name)?.is_some_and(|other| other.created > here.created))
 }
 
 /// Adds to the plan of a push what is still due from before. Gives what the state is to remember of its ref.
@@ -88,20 +89,16 @@ pub fn carry_over(
     let is_new_branch = previous.git_ref != target.git_ref;
     let files = workflow_files(cx, &target.commit)?;
 
-    let mut left_out = LeftOut::new();
+    let mut runs = LeftOut::new();
     for name in plan::filtered(&files, &target.git_ref) {
-        if !plan.has(name) {
-            left_out.extend(latest_run(cx, view, state, previous, name)?.map(|run| (name.clone(), run)));
-        } else if !is_new_branch && is_overwritten(cx, view, state, (previous, &target), name)? {
-            left_out.insert(name.clone(), LatestRun { target: target.clone(), standing: Standing::Due });
-        }
+        runs.extend(latest_run(cx, view, state, previous, name)?.map(|run| (name.clone(), run)));
     }
 
     // Each that becomes due may come after others.
     let mut due: Vec<String> = Vec::new();
     loop {
         let is_awaited = |name: &String| plan.workflows.iter().any(|planned| planned.untriggered.contains(name));
-        let is_due = |name: &&String| match left_out.get(*name).map(|run| run.standing) {
+        let is_due = |name: &&String| match runs.get(*name).map(|run| run.standing) {
             // No record is no pass.
             None => is_awaited(name),
             Some(Standing::Due) => !is_new_branch || is_awaited(name),
@@ -111,18 +108,32 @@ pub fn carry_over(
         let absent = plan::filtered(&files, &target.git_ref).filter(|name| !plan.has(name));
         let more: Vec<_> = absent.filter(is_due).cloned().collect();
         if more.is_empty() {
-            left_out.retain(|name, _| !due.contains(name) && (!is_new_branch || is_awaited(name)));
-            return Ok(left_out);
+            runs.retain(|name, _| !is_new_branch || is_awaited(name));
+            return still_to_remember(cx, view, state, plan, runs);
         }
         due.extend(more);
         *plan = Plan::with_due(cx, target.clone(), plan.source.clone(), Some(since), &due)?;
     }
 }
 
+/// Of the latest `runs`, those that the plan's own checks will not replace.
+fn still_to_remember(cx: &mut Context, view: &View, state: &RepoState, plan: &Plan, runs: LeftOut) -> Known<LeftOut> {
+    let mut left_out = LeftOut::new();
+    for (name, run) in runs {
+        if !plan.has(&name) {
+            left_out.insert(name, run);
+        } else if is_overwritten(cx, view, state, (&name, &run), &plan.target)? {
+            left_out.insert(name, LatestRun { standing: Standing::Due, ..run });
+        }
+    }
+    Ok(left_out)
+}
+
 /// Whether any of `due` is given the workflow's artifacts, which never pass from one commit to another.
+/// A `finish` step is not repeated for that.
 fn supplies(files: &[Parsed], name: &String, due: &[String]) -> bool {
     let find = |name: &String| files.iter().find(|file| file.name == *name)?.workflow.as_ref();
-    find(name).is_some_and(|earlier| !earlier.artifacts.is_empty())
+    find(name).is_some_and(|earlier| !earlier.artifacts.is_empty() && !earlier.steps.iter().any(|step| step.finish))
         && due.iter().filter_map(find).any(|later| later.after.contains(name))
 }
 
@@ -139,36 +150,55 @@ pub fn plan_overdue(cx: &mut Context, view: &View, state: &mut RepoState) {
 }
 
 fn follow(cx: &mut Context, view: &View, state: &mut RepoState, git_ref: &RefName, tip: &Oid) -> Known<()> {
-    let (mut due, mut left_out) = (Vec::new(), LeftOut::new());
+    let (mut due, mut runs) = (Vec::new(), LeftOut::new());
     for (name, before) in &state.left_out[git_ref] {
-        match up_to_date(cx, view, state, name, before)? {
-            run if run.standing == Standing::Due && run != *before => due.push(name.clone()),
-            run => left_out.extend([(name.clone(), run)]),
-        }
+        let run = up_to_date(cx, view, state, name, before)?;
+        due.extend((run.standing == Standing::Due && run != *before).then(|| name.clone()));
+        runs.insert(name.clone(), run);
     }
 
     if !due.is_empty() {
         let (target, files) = (Target::push(git_ref, tip), workflow_files(cx, tip)?);
         let published = view.published(cx, tip)?;
-        let is_lacking = |name: &String, run: &LatestRun| {
+        let is_lacking = |(name, run): &(&String, &LatestRun)| {
             run.standing != Standing::MayHaveDeployed
                 && state.board.latest(&published.verified, &target, name).is_none()
         };
         while let Some((name, _)) =
-            left_out.iter().find(|(name, run)| is_lacking(name, run) && supplies(&files, name, &due))
+            runs.iter().filter(is_lacking).find(|(name, _)| !due.contains(name) && supplies(&files, name, &due))
         {
-            let name = name.clone();
-            left_out.remove(&name);
-            due.push(name);
+            due.push(name.clone());
         }
 
         let mut plan = Plan::new(cx, target, Source::pushed(tip), None)?;
         plan.workflows.retain(|planned| due.contains(&planned.workflow));
-        followers::join_late(cx, view, state, &mut plan, &left_out)?;
+        runs = still_to_remember(cx, view, state, &plan, runs)?;
+        followers::join_late(cx, view, state, &mut plan, &runs)?;
         plan.admit(cx, view, state)?;
     }
-    remember(state, git_ref, left_out);
+    remember(state, git_ref, runs);
     Ok(())
+}
+
+/// The filtered workflows that `workflow` comes after, however far, and of which the branch knows no run.
+pub fn never_run(cx: &mut Context, view: &View, state: &RepoState, plan: &Plan, workflow: &str) -> Known<Vec<String>> {
+    let (target, files) = (&plan.target, workflow_files(cx, &plan.source.commit)?);
+    let published = view.published(cx, &target.commit)?;
+    let is_known = |name: &String| {
+        state.board.latest(&published.verified, target, name).is_some()
+            || state.left_out.get(&target.git_ref).is_some_and(|runs| runs.contains_key(name))
+    };
+
+    let mut found: Vec<String> = Vec::new();
+    loop {
+        let waiting = plan.workflows.iter().filter(|one| one.workflow == workflow || found.contains(&one.workflow));
+        let is_awaited = |name: &String| waiting.clone().any(|one| one.rules.after.contains(name));
+        let mut filtered = plan::filtered(&files, &target.git_ref);
+        match filtered.find(|name| is_awaited(name) && !is_known(name) && !found.contains(name)) {
+            Some(name) => found.push(name.clone()),
+            None => return Ok(found),
+        }
+    }
 }
 
 pub fn remember(state: &mut RepoState, git_ref: &RefName, left_out: LeftOut) {

@@ -37,19 +37,26 @@ pub fn plan(cx: &mut Context, view: &View, state: &mut RepoState, id: &CheckId) 
     });
     let is_pending = |id: &&CheckId| latest(&id.workflow).is_some_and(|check| !check.status.has_ended());
     let watched: Vec<_> = unwatched.filter(is_pending).cloned().collect();
+    let is_push = target.event == Event::Push;
+    let never_run =
+        if is_push && !is_made { filters::never_run(cx, view, state, &plan, workflow)? } else { Vec::new() };
     plan.workflows.retain(|Planned { workflow: name, .. }| {
-        name == workflow && !is_made || revived.contains(name) || watched.iter().any(|id| id.workflow == *name)
+        name == workflow && !is_made
+            || revived.contains(name)
+            || never_run.contains(name)
+            || watched.iter().any(|id| id.workflow == *name)
     });
-    let left_out = state.left_out.get(&target.git_ref).filter(|_| target.event == Event::Push);
+    let left_out = state.left_out.get(&target.git_ref).filter(|_| is_push);
     followers::join_late(cx, view, state, &mut plan, left_out.unwrap_or(&Default::default()))?;
 
-    if target.event == Event::Push {
+    if is_push {
         filters::forget(state, &target.git_ref, workflow);
     }
     for planned in &plan.workflows {
         match watched.iter().find(|id| id.workflow == planned.workflow) {
             Some(id) => plan.add(cx, state, planned, id.attempt, id.attempt - 1),
             None if planned.workflow == *workflow => add_asked(cx, state, &plan, planned, id),
+            None if never_run.contains(&planned.workflow) => plan.add(cx, state, planned, 1, 1),
             None => followers::revive(cx, state, &plan, &published.verified, planned),
         }
     }

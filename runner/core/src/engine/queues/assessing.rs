@@ -10,6 +10,7 @@ use crate::board::{Merge, Source, Work};
 use crate::cause::Kind;
 use crate::check::{Check, CheckId, Status, Target};
 use crate::engine::planning::{Plan, PullPlan, pull_plan};
+use crate::engine::query::Workflows;
 use crate::oid::Oid;
 use crate::plan::{self, Planned};
 use crate::queue::{ATTEMPTS, Attempts, Batch, Candidate, Entry, Judgement, Standing};
@@ -109,7 +110,7 @@ impl Assessor {
     }
 
     /// The first time, it makes the batch in this mirror and puts its workflows on the board. `None` if that gives
-    /// other commits.
+    /// other commits, or if one of its heads has gone.
     pub fn judge_batch(
         &mut self,
         cx: &mut Context,
@@ -118,6 +119,12 @@ impl Assessor {
         batch: &Batch,
     ) -> Known<Option<Judgement>> {
         if !self.has_built(&batch.commit) {
+            let heads: Vec<_> = batch.members.iter().map(|entry| cx.workflows(&entry.head)).collect();
+            for found in heads {
+                if matches!(found?, Workflows::Missing) {
+                    return Ok(None);
+                }
+            }
             let landed = |entry: &Entry| batch.landed.get(&entry.pull).cloned().unwrap_or_default();
             let pulls: Vec<_> = batch.members.iter().map(|entry| candidate(cx, view, entry, landed(entry))).collect();
             let pulls = pulls.into_iter().collect::<Known<_>>()?;
@@ -215,7 +222,7 @@ pub fn candidate(cx: &mut Context, view: &View, entry: &Entry, landed: Vec<Oid>)
     let proposal = view.ledger.pulls[&entry.pull].proposal.clone();
     let squashes = cx.landings(&entry.head)?;
     let squashed =
-        squashes.iter().filter_map(|(trailer, commit)| view.ledger.squashed(trailer, commit, &[&proposal.base]));
+        squashes.iter().filter_map(|(trailer, commit)| view.ledger.squashed(trailer, commit, &proposal.base, &[]));
     let credited = squashed.map(|(_, head)| head.clone()).collect();
     Ok(Candidate { entry: entry.clone(), proposal, landed, credited })
 }
