@@ -50,6 +50,10 @@ pub struct Checker {
     rations: HashMap<usize, Ration>,
     /// A runner's state could not be stored or has gone back in time, or the remote has lost logs.
     pub may_lose_logs: bool,
+    /// The commits whose checks a remote had been given, and lost when it was restored.
+    pub lost_checks: HashSet<Oid>,
+    pub has_lost_mirror: bool,
+    pub has_clock_jumped: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -85,6 +89,11 @@ impl Checker {
 
     pub fn violated(&mut self, what: String) {
         self.violation.get_or_insert(what);
+    }
+
+    /// Once published, a result is kept only by the remote and by its runner's mirror.
+    fn may_have_vanished(&self, commit: &Oid) -> bool {
+        self.has_lost_mirror && self.lost_checks.contains(commit)
     }
 
     pub fn started(&mut self, machine: usize) {
@@ -214,7 +223,7 @@ impl Checker {
 
     /// Nothing can remember a deploy that neither the remote nor the disk knows of.
     pub fn state_lost(&mut self, machine: usize, remote: &Remote) {
-        self.may_lose_logs = true;
+        (self.may_lose_logs, self.has_lost_mirror) = (true, true);
         // What a remote that has been emptied is given, it loses when it is restored.
         let lasting = remote.backup.as_ref().unwrap_or(&remote.refs);
         let has_claims = lasting.claims.is_some();

@@ -286,6 +286,7 @@ impl World {
 
     pub fn skew_clock(&mut self, runner: &str, seconds: i64) {
         tell!(self, "FAULT: the clock of {runner} is {seconds} s ahead");
+        self.checker.has_clock_jumped |= seconds != 0;
         self.with_machine(runner, |machine| machine.skew = seconds * 1000);
     }
 
@@ -321,6 +322,7 @@ impl World {
 
     pub fn lose_mirror(&mut self, runner: &str) {
         tell!(self, "FAULT: {runner} loses its mirror");
+        self.checker.has_lost_mirror = true;
         self.with_machine(runner, |machine| machine.disk.mirror = None);
     }
 

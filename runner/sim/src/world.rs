@@ -189,6 +189,7 @@ impl World {
         if let Some(refs) = self.remote.backup.take() {
             tell!(self, "the remote is restored");
             self.checker.may_lose_logs |= !self.remote.refs.logs.is_empty();
+            self.checker.lost_checks.extend(self.remote.checks().map(|check| check.id.target.commit.clone()));
             self.remote.refs = refs;
             self.poke_all();
         }

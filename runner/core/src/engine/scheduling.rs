@@ -37,8 +37,11 @@ pub struct Demand {
 /// Retries what a dead token or a full disk ended. `token_has_worked` is whether it had before this poll.
 pub fn unpark(cx: &mut Context, view: &View, board: &mut Board, token_has_worked: &mut bool) {
     // The token that held these back may be another runner's.
-    let is_held_back =
-        |work: &&Work| work.parked_by().is_some_and(|fault| fault != FULL_DISK) && !work.check.was_started();
+    let is_held_back = |work: &&Work| {
+        work.parked_by().is_some_and(|fault| fault != FULL_DISK)
+            && !work.rules.after.is_empty()
+            && !work.check.was_started()
+    };
     let mut released = Vec::new();
     for work in board.iter().filter(is_held_back) {
         if view.published(cx, &work.id().target.commit).is_ok_and(|there| board.is_released(work, &there.verified)) {

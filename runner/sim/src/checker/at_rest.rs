@@ -50,6 +50,7 @@ impl World {
         // A ref that came back to where a runner last saw it is no news to that runner.
         let is_news = |(name, tip): &(&RefName, &Oid)| {
             seen.get(*name) != Some(tip)
+                && !self.checker.may_have_vanished(tip)
                 && self.checker.tips[*name].iter().filter(|was| was.as_ref() == Some(tip)).count() == 1
         };
         for (name, tip) in self.remote.refs.tips.iter().filter(is_news) {

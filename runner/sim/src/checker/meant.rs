@@ -101,6 +101,7 @@ impl World {
             .find_map(|(name, tip, workflow)| {
                 let is_lost = workflow.steps.iter().any(|step| step.finish)
                     && !self.has_deployed(&workflow, name, tip, seen.get(name))
+                    && !self.checker.may_have_vanished(tip)
                     && !self.is_excused(&workflow, name, tip);
                 is_lost
                     .then(|| format!("{name} at {} has changes that {} has not deployed", tip.short(), workflow.name))
@@ -123,7 +124,12 @@ impl World {
         let mut exposed =
             self.checks_on(name, &workflow.name).filter(|check| check.exposed && check.status != Status::Success);
         // A ref that returns to a commit does not deploy it again.
-        let has_returned = self.checker.tips[name].iter().flatten().filter(|earlier| *earlier == tip).count() > 1;
+        // Its next push does, unless the checks' times cannot tell in which order they deployed.
+        let tips = &self.checker.tips[name];
+        let is_order_plain = self.machines.len() == 1 && !self.checker.has_clock_jumped;
+        let since_last = tips.iter().position(|tip| tip.as_ref() == Some(last)).unwrap_or(0);
+        let from = if is_order_plain { tips.len() - 1 } else { since_last };
+        let has_returned = (from..tips.len()).any(|index| tips[..index].contains(&tips[index]));
 
         are_alike(&self.commits, workflow, last, tip)
             || exposed.any(|check| are_alike(&self.commits, workflow, &check.id.target.commit, tip))
