@@ -61,6 +61,11 @@ fn play(world: &mut World) {
     }
 
     heal(world, &cast);
+    // What a rerun revives shows only if no push follows it.
+    if world.file(&world.tip("main"), "src/flaky").is_some() {
+        world.advance(Duration::from_secs(60));
+        world.rerun(Target::push("refs/heads/main", &world.tip("main")), "test");
+    }
     if !world.run_to_rest(|world| world.unfinished().is_none()) {
         for runner in cast.runners.iter().filter(|runner| world.is_running(runner)).collect::<Vec<_>>() {
             for (check, stage) in world.status(runner).checks {
