@@ -163,5 +163,5 @@ fn a_runner_keeps_no_claim_on_what_only_another_may_run() {
     world.advance(MINUTE);
     world.set_room(TWO, Room::Plenty);
 
-    world.wait_for_status(&commit, "ci", Success, &[]);
+    world.result(&commit, "ci").passed();
 }
