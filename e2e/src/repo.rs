@@ -8,7 +8,9 @@ use crate::home::Home;
 use crate::process::run;
 use crate::wait::{PATIENCE, wait_within};
 
-const LOOK_ANYWAY: Duration = Duration::from_millis(1500);
+const LOOK_ANYWAY: Duration = Duration::from_secs(5);
+/// Where the records are out of sight.
+const LOOK_BLINDLY: Duration = Duration::from_millis(1500);
 
 pub struct Repo {
     /// The bare repository's path, as the runner and the commands are given it.
@@ -24,7 +26,10 @@ impl Repo {
     pub(crate) fn new(root: &Path, name: &str, user: Home) -> Self {
         let (url, clone) = (format!("{}/acme/{name}.git", root.display()), root.join("clones").join(name));
         run(user.command("git").args(["init", "-q", "--bare", &url]), b"").exits(0);
-        run(user.command("git").args(["clone", "-q", &url]).arg(&clone), b"").exits(0);
+        // Or each push, commit and fetch starts one more git, which finds nothing to tidy.
+        run(user.command("git").args(["-C", &url, "config", "receive.autogc", "false"]), b"").exits(0);
+        run(user.command("git").args(["clone", "-q", "--config", "maintenance.auto=false", &url]).arg(&clone), b"")
+            .exits(0);
         let repo = Self { url, clone, user, gates: gate::folder(root) };
         repo.write("README.md", name);
         repo.commit("Start");
@@ -84,9 +89,10 @@ impl Repo {
         let (folder, mut last) = (Path::new(&self.url).join("refs/knotless"), None::<(_, Instant, String)>);
         wait_within(PATIENCE, what, || {
             // Git moves a ref by a rename, which changes its folder's time.
-            let changed = ["", "checks"].map(|name| folder.join(name).metadata().and_then(|it| it.modified()).ok());
+            let changed = ["", "checks", "logs"].map(|name| folder.join(name).metadata().ok()?.modified().ok());
+            let pause = if folder.exists() { LOOK_ANYWAY } else { LOOK_BLINDLY };
             match &last {
-                Some((before, when, seen)) if *before == changed && when.elapsed() < LOOK_ANYWAY => Err(seen.clone()),
+                Some((before, when, seen)) if *before == changed && when.elapsed() < pause => Err(seen.clone()),
                 _ => look().inspect_err(|seen| last = Some((changed, Instant::now(), seen.clone()))),
             }
         })

@@ -7,10 +7,11 @@ use e2e::World;
 
 use super::container::{Container, bind};
 
+/// The default key exchange costs each connection more CPU than all of git does.
 const SSHD: &str = r#"
 mkdir -p /run/sshd && exec /usr/sbin/sshd -D -e -f /dev/null -h /srv/keys/forge -o ListenAddress=127.0.0.1:$0 \
   -o AuthorizedKeysFile=/srv/keys/authorized -o StrictModes=no -o PasswordAuthentication=no -o DisableForwarding=yes \
-  -o 'ForceCommand=git-shell -c "$SSH_ORIGINAL_COMMAND"'
+  -o KexAlgorithms=curve25519-sha256 -o 'ForceCommand=git-shell -c "$SSH_ORIGINAL_COMMAND"'
 "#;
 
 /// Serves `knotless://OWNER/NAME` from the forge whose port is in `$FORGE_PORT`.
