@@ -59,7 +59,8 @@ pub fn objection(
         let key = other.key();
         let may_be_newer = other.target.commit != id.target.commit && !view.is_tip(&id.target);
         match state.deploys.get(&key).filter(|_| id.target.pushed_ref().is_some()) {
-            Some(order) if may_be_newer && *order > work.order => {
+            // A ref that has gone back to a commit has left behind all that followed it.
+            Some(order) if may_be_newer && (*order > work.order || view.is_tip(&other.target)) => {
                 return Some(Objection::End(Cause::Superseded(other.target.commit.clone())));
             }
             None if may_be_newer && id.target.pushed_ref().is_some() => {

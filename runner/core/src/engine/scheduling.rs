@@ -15,7 +15,7 @@ use super::runs::Runs;
 use super::saving::Saver;
 use super::view::{RequestsRead, View};
 use crate::board::{Board, FULL_DISK, PendingByRef, Readiness, Stage, Work};
-use crate::cause::Cause;
+use crate::cause::{Cause, Kind};
 use crate::check::{Check, CheckId, Event, Target};
 use crate::claims::Holder;
 use crate::names::ClaimKey;
@@ -141,6 +141,9 @@ impl Scheduler<'_> {
             Some(names) if !work.rules.allow(&cx.settings.runner) => self.await_others(cx, work, names, published)?,
             _ => match state.board.readiness(work, published, pending) {
                 Readiness::Ready => of_left_out,
+                Readiness::End(Cause::After(name)) => {
+                    self.await_room(cx, work, state.board.latest(published, &id.target, &name), name)
+                }
                 not_ready => not_ready,
             },
         };
@@ -189,6 +192,19 @@ impl Scheduler<'_> {
             None if self.saver.is_failing() => "waiting for the runner's state to be stored".to_owned(),
             None => return Readiness::Ready,
         })
+    }
+
+    /// For work whose `earlier` workflow did not pass. Another runner retries what its full disk has ended, unless
+    /// that runner is lost, so the wait has a limit.
+    fn await_room(&self, cx: &Context, work: &Work, earlier: Option<&Check>, name: String) -> Readiness {
+        let is_retried = |check: &&Check| {
+            check.cause == Some(Kind::Disk) && check.outage && !check.exposed && check.runner != cx.settings.runner
+        };
+        let is_in_time = cx.now.wall.distance(work.check.created) <= cx.settings.start_timeout;
+        match earlier.filter(is_retried).filter(|_| is_in_time && self.view.is_tip(&work.id().target)) {
+            Some(check) => Readiness::Wait(format!("waiting for {} to have room for {name}", check.runner)),
+            None => Readiness::End(Cause::After(name)),
+        }
     }
 
     /// For a workflow whose `runners` leave this one out.

@@ -80,7 +80,10 @@ impl Checker {
                     id.target.commit == *commit && id.target.git_ref == target.git_ref && is_of_this_code(id)
                 };
                 let latest = self.passed.iter().chain(&self.failed).filter(is_there).max_by_key(|id| id.attempt)?;
-                Some(self.passed.contains(latest))
+                // A branch may go back to a commit whose code has passed since, at another.
+                let since = self.runs.iter().map(|run| &run.check).skip_while(|id| *id != latest);
+                let mut since = since.filter(|id| id.target.git_ref == target.git_ref && is_of_this_code(id));
+                Some(since.any(|id| self.passed.contains(id)))
             };
             runs.any(is_of_this_code) && !self.passed.iter().any(is_of_this_code)
                 || commits.history(&target.commit).find_map(|(commit, _)| verdict_at(commit)) == Some(false)

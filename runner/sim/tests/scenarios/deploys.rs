@@ -1,7 +1,7 @@
 //! Nothing deploys twice by itself.
 
 use knotless_core::cause::Cause;
-use knotless_core::check::Status::{Error, Success};
+use knotless_core::check::Status::{Cancelled, Error, Success};
 use knotless_core::check::Target;
 use knotless_core::trust;
 use knotless_sim::{Lane, PushFault, World};
@@ -119,4 +119,30 @@ fn on_first_sight_a_workflow_with_secrets_waits_for_a_rerun() {
 
     assert!(world.once(ONE).passed);
     assert_eq!(world.deploys().len(), 1);
+}
+
+#[test]
+fn a_runner_that_was_away_deploys_no_commit_that_its_branch_has_gone_back_from() {
+    let mut world = World::new().with_trust(&[ONE, TWO]);
+    world.flags(ONE).jobs = 1;
+    let deploy = format!("superseded: finish\n{}", deploy_on("main"));
+    world.start(ONE);
+    world.push("topic", [(WORKFLOW, &*only_on(ONE, HOLDS))]);
+    world.wait_for_held(1);
+    let first = world.push_workflow(&deploy);
+    world.advance(SECOND);
+    let second = world.push("main", [("second", "text")]);
+    world.advance(SECOND);
+    world.drain(ONE);
+    world.release();
+    world.wait_for_exit(ONE);
+    let third = world.push("main", [("third", "text")]);
+    world.start(TWO);
+    world.result(&third, "ci").passed();
+    world.set_ref(MAIN, &first);
+    world.wait_for_status(&first, "ci", Success, &[]);
+
+    world.start(ONE);
+
+    world.result(&second, "ci").is(Cancelled, &["superseded"]);
 }

@@ -1,7 +1,8 @@
 //! A runner whose disk is full, or under its floor.
 
-use knotless_core::check::Status::Success;
-use knotless_sim::{PullState, Room};
+use knotless_core::check::Status::{Cancelled, Error, Queued, Running, Success};
+use knotless_core::oid::Oid;
+use knotless_sim::{PullState, Room, World};
 
 use crate::support::*;
 
@@ -84,4 +85,37 @@ fn nothing_lands_on_a_base_that_does_not_fit() {
     world.set_oversized(ONE, &[]);
     world.wait_for_merge(pull);
     assert_eq!(world.landed(&base).len(), 1);
+}
+
+/// The first runner's full disk has ended `ci`, and the second is to run `ship` after it.
+fn with_a_follower_elsewhere() -> (World, Oid) {
+    let mut world = World::new().with_trust(&[ONE, TWO]);
+    world.start(ONE);
+    world.start(TWO);
+    let ship = only_on(TWO, &format!("{PASSES}\nafter: ci"));
+    let commit = world.push_workflows(&[("ci", &only_on(ONE, &on_push("sleep 10"))), ("ship", &ship)]);
+    world.wait_for_status(&commit, "ci", Running, &[]);
+    world.set_room(ONE, Room::UnderFloor);
+    world.result(&commit, "ci").is(Error, &["disk"]);
+    (world, commit)
+}
+
+#[test]
+fn what_comes_after_a_run_that_another_runners_disk_ended_waits_for_its_retry() {
+    let (mut world, commit) = with_a_follower_elsewhere();
+    world.advance(5 * MINUTE);
+
+    world.set_room(ONE, Room::Plenty);
+
+    world.result(&commit, "ship").passed();
+}
+
+#[test]
+fn it_is_cancelled_in_the_end_if_that_runner_is_lost() {
+    let (mut world, commit) = with_a_follower_elsewhere();
+    world.wait_for_status(&commit, "ship", Queued, &["ci-1 to have room for ci"]);
+
+    world.kill(ONE);
+
+    world.result(&commit, "ship").is(Cancelled, &["comes after ci"]);
 }
