@@ -44,7 +44,7 @@ pub fn start(repository: Arc<Repository>, order: Box<RunOrder>, inbox: Inbox) ->
     let task = async move {
         let id = order.check.clone();
         let run = Run { repository: &repository, inbox: &inbox, signal: heard, answers };
-        supervise(id, &inbox, run.execute(*order), repository.runner.disk_gauge.measure()).await;
+        supervise(id, &inbox, Box::pin(run.execute(*order)), repository.runner.disk_gauge.measure()).await;
     };
     (RunHandle { signal, answers: answer }, task)
 }

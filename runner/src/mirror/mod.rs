@@ -193,18 +193,22 @@ impl Mirror {
     }
 
     /// For what needs all that the last look fetched.
-    pub async fn read<T>(&self, operation: impl Future<Output = Result<T>>) -> Result<T> {
-        ensure!(self.is_ready(), NOT_READY);
-        self.checked(operation).await
+    pub fn read<T>(&self, operation: impl Future<Output = Result<T>>) -> impl Future<Output = Result<T>> {
+        // Unboxed, each layer of an async wrapper has room for it twice, and these wrappers nest.
+        let operation = Box::pin(operation);
+        async {
+            ensure!(self.is_ready(), NOT_READY);
+            self.checked(operation).await
+        }
     }
 
     /// For what adds objects or moves refs. It must not call this in its turn.
-    pub async fn write<T>(&self, operation: impl Future<Output = Result<T>>) -> Result<T> {
+    pub fn write<T>(&self, operation: impl Future<Output = Result<T>>) -> impl Future<Output = Result<T>> {
+        let operation = Box::pin(operation);
         self.checked(async {
             let _writing = self.writers.read().await;
             operation.await.inspect_err(|_| lock(&self.state).has_leftovers = true)
         })
-        .await
     }
 
     /// A result counts only if the mirror has been the same one throughout.

@@ -101,7 +101,7 @@ pub async fn run(
     let (made, checkout) = oneshot::channel();
     let mut outcome = tokio::select! {
         biased;
-        outcome = run.execute(&sandbox, &mut transport, checkout, budget) => outcome,
+        outcome = Box::pin(run.execute(&sandbox, &mut transport, checkout, budget)) => outcome,
         outcome = make_checkout(context, spec, &dir.0, made) => outcome,
     };
 
