@@ -31,7 +31,7 @@ pub struct RepoTask {
     slots: Slots,
     /// The effects and runs that are under way. Dropping it ends them.
     under_way: JoinSet<()>,
-    /// Packing the mirror, and making room.
+    /// Filling and packing the mirror, and making room.
     chores: JoinSet<()>,
     runs: HashMap<CheckId, RunHandle>,
     inbox: mpsc::UnboundedReceiver<Input>,
@@ -96,8 +96,9 @@ impl RepoTask {
         };
 
         drop(self);
-        // A runner that only ever lives for `--once` would otherwise never get to it.
+        // A runner that only ever lives for `--once` would otherwise never get to these.
         if exit.reached && *runner.life.borrow() == Life::Working && !runner.disk_gauge.is_full() {
+            repository.own.take_back_logs().await;
             repository.mirror().pack().await;
         }
         exit
@@ -190,6 +191,11 @@ impl RepoTask {
         while self.chores.try_join_next().is_some() {}
         let now = Instant::now();
         let gauge = &self.repository.runner.disk_gauge;
+
+        if self.repository.own.lacks_logs() && self.chores.is_empty() {
+            let repository = self.repository.clone();
+            self.chores.spawn(async move { repository.own.take_back_logs().await });
+        }
 
         if self.next_measuring <= now {
             self.next_measuring = now + MEASURE_DISK_EVERY;

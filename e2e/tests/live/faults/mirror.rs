@@ -58,6 +58,40 @@ fn a_mirror_that_is_lost_during_a_batch_is_made_again() {
     }
 }
 
+/// Returns once a log is published, and the mirror that wrote it is gone.
+fn with_logs_and_no_mirror() -> World {
+    let world = World::on_shell().with_workflow("ci", PASSES);
+    world.once(&[]).exits(0);
+    lose_mirrors(&world);
+    world
+}
+
+/// After a rollback, the earlier release would overwrite the remote's logs without this ref.
+fn has_own_logs(world: &World) -> bool {
+    files_under(&world.state_dir("ci-1").join("mirrors")).iter().any(|file| {
+        let is_packed = || fs::read_to_string(file).is_ok_and(|refs| refs.contains("refs/own/logs"));
+        file.ends_with("refs/own/logs") || file.ends_with("packed-refs") && is_packed()
+    })
+}
+
+#[test]
+fn a_watching_runner_takes_its_logs_back_into_a_new_mirror() {
+    let world = with_logs_and_no_mirror();
+    let mut runner = world.start(&[]);
+    runner.wait_for_lines(1, &["watching"]);
+
+    e2e::wait_until("the logs in the mirror", || has_own_logs(&world));
+}
+
+#[test]
+fn a_single_sweep_takes_its_logs_back_into_a_new_mirror() {
+    let world = with_logs_and_no_mirror();
+
+    world.once(&[]).exits(0);
+
+    assert!(has_own_logs(&world));
+}
+
 #[test]
 fn a_mirror_whose_objects_are_emptied_under_a_running_runner_is_made_again() {
     let world = World::on_shell().with_workflow("ci", PASSES);

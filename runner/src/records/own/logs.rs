@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -38,6 +39,8 @@ impl OwnRecords {
         file_of: impl Fn(&CheckId) -> PathBuf + Sync,
     ) -> Result<(Written, Vec<Option<LogRef>>)> {
         let Records { mirror, remotes, .. } = &self.records;
+        let _turn = self.moving_logs.lock().await;
+
         let mut base = update.base.clone();
         if let Some(wanted) = &base
             && mirror.read(mirror.objects.find(wanted, 0)).await?.is_none()
@@ -48,17 +51,32 @@ impl OwnRecords {
         let (commit, logs) = mirror.read(self.write_logs(base.as_ref(), &update, &file_of)).await?;
         let pushed = self.overwrite(&self.logs_ref, &commit).await;
         // The push has been made, whatever becomes of this.
-        if pushed == Pushed::Done
-            && let Err(error) = mirror.write(mirror.git.set_ref(OWN_LOGS, &commit)).await
-        {
-            tracing::debug!("cannot set {OWN_LOGS}: {error:#}");
+        if pushed == Pushed::Done {
+            match mirror.write(mirror.git.set_ref(OWN_LOGS, &commit)).await {
+                Ok(()) => self.lacks_logs.store(false, Ordering::Relaxed),
+                Err(error) => tracing::debug!("cannot set {OWN_LOGS}: {error:#}"),
+            }
         }
         Ok((Written { commit, pushed }, logs))
     }
 
+    pub fn lacks_logs(&self) -> bool {
+        self.lacks_logs.load(Ordering::Relaxed)
+    }
+
     /// An earlier release takes a mirror that has our checks and not our logs to mean that there are none, so after a rollback it
-    /// would overwrite the remote's.
-    pub(super) async fn take_back_logs(&self) -> Result<()> {
+    /// would overwrite the remote's. It may take long, and only other logs wait for it.
+    pub async fn take_back_logs(&self) {
+        let _turn = self.moving_logs.lock().await;
+        if self.lacks_logs()
+            && let Err(error) = self.fetch_own_logs().await
+        {
+            tracing::debug!("cannot set {OWN_LOGS}: {error:#}");
+        }
+        self.lacks_logs.store(false, Ordering::Relaxed);
+    }
+
+    async fn fetch_own_logs(&self) -> Result<()> {
         let Records { mirror, remotes, .. } = &self.records;
         match mirror.fetch_ref(remotes.records(), &self.logs_ref, FETCH_LOGS_WITHIN).await? {
             Some(head) => mirror.write(mirror.git.set_ref(OWN_LOGS, &head)).await,

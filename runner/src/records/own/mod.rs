@@ -9,7 +9,7 @@ mod logs;
 mod tests;
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
@@ -46,6 +46,10 @@ pub struct OwnRecords {
     hashes: Mutex<HashMap<String, LogHash>>,
     /// The mirror's generation at the last look.
     generation: AtomicU64,
+    /// The remote has logs of ours, and the mirror was opened without them.
+    lacks_logs: AtomicBool,
+    /// Held by whoever may move `OWN_LOGS`, so that an older head cannot replace a newer.
+    moving_logs: tokio::sync::Mutex<()>,
 }
 
 impl OwnRecords {
@@ -59,6 +63,8 @@ impl OwnRecords {
             on_remote: Mutex::default(),
             hashes: Mutex::default(),
             generation: AtomicU64::default(),
+            lacks_logs: AtomicBool::default(),
+            moving_logs: tokio::sync::Mutex::default(),
         }
     }
 
@@ -71,13 +77,10 @@ impl OwnRecords {
 
         let mirror = &self.records.mirror;
         let is_opened_anew = self.generation.swap(mirror.generation(), Ordering::Relaxed) != mirror.generation();
-        if is_opened_anew
-            && listed(&self.logs_ref).is_some()
-            && mirror.known_ref(OWN_LOGS).is_none()
-            && let Err(error) = self.take_back_logs().await
-        {
-            tracing::debug!("cannot set {OWN_LOGS}: {error:#}");
+        if is_opened_anew && listed(&self.logs_ref).is_some() && mirror.known_ref(OWN_LOGS).is_none() {
+            self.lacks_logs.store(true, Ordering::Relaxed);
         }
+
         Ok(Look {
             unfetched: refs.unfetched.iter().map(|name| (name.as_str().into(), NoRoom.to_string())).collect(),
             requests: listed(REQUESTS),

@@ -270,7 +270,10 @@ async fn a_mirror_that_is_made_anew_has_our_logs_where_an_earlier_release_looks(
     fs::remove_dir_all(&git.dir).unwrap();
 
     setup.own.look().await.unwrap();
+    assert!(git.call(["cat-file", "-e", head.as_str()]).bytes().await.is_err(), "the look waited for the logs");
+    setup.own.take_back_logs().await;
 
+    assert!(!setup.own.lacks_logs());
     assert_eq!(git.call(["rev-parse", OWN_LOGS]).oid().await.unwrap(), head);
 }
 
