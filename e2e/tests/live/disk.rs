@@ -133,6 +133,18 @@ fn a_finish_step_outlives_a_full_disk_and_its_log_is_cut_short() {
 }
 
 #[test]
+fn a_check_says_so_if_the_end_of_its_long_log_meets_a_full_disk() {
+    let world = World::on_shell();
+    let _runner = start_on_small_disk(&world, &["--log-max", "1MiB"]);
+    // Past the limit before the disk fills, so that no write fails until the log is closed.
+    let script = format!("yes | head -c 5000000\n{NOISE} >noise || true");
+
+    let commit = world.push_workflow("ci", &finishing(&script));
+
+    world.result(&commit, "ci").is("success", &["its log is cut short"]);
+}
+
+#[test]
 fn a_finish_step_that_crosses_the_floor_gives_its_true_result() {
     let world = World::on_shell();
     let mut runner = start_on_small_disk(&world, &["--disk-floor", "4MiB"]);

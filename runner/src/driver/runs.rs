@@ -101,7 +101,7 @@ impl Run<'_> {
             Check { reason: "starting".to_owned(), ..Check::queued(spec.check.clone(), &runner.name, util::now()) };
         let feed = ProgressFeed::new(check, dir.log(), inbox.clone());
         let mut reporter = EngineReporter { feed: &feed, log, answers, metrics: &runner.metrics };
-        let (outcome, cleanup) = tokio::select! {
+        let (mut outcome, cleanup) = tokio::select! {
             biased;
             ended = run::run(&runner.context, &spec, &mut reporter, signal) => ended,
             never = feed.keep_sending() => never,
@@ -109,6 +109,9 @@ impl Run<'_> {
 
         if let Err(error) = reporter.log.close(&mut lock(&feed.check)) {
             warn!("{}: the end of the log of {} is lost: {error}", repository.name, spec.check);
+            if let Outcome::Ended(verdict) = &mut outcome {
+                run::say_log_is_cut(verdict);
+            }
         }
         feed.send();
 

@@ -28,6 +28,7 @@ pub use self::cleanup::Cleanup;
 use self::cleanup::WorkFolder;
 use self::link::{Link, Transport};
 use self::output::LogState;
+pub use self::output::say_log_is_cut;
 pub use self::spec::{CachePlan, CacheUse, Checkout, CheckoutSource, Outcome, RunReporter, RunSpec, Signal};
 use crate::awake::{sleep, timeout};
 use crate::disk::Disk;

@@ -19,6 +19,13 @@ pub(super) fn masker(spec: &RunSpec) -> Masker {
     Masker::new(spec.secrets.values().map(ExposeSecret::expose_secret))
 }
 
+pub fn say_log_is_cut(verdict: &mut Verdict) {
+    const REMARK: &str = " (its log is cut short, since it could not be written)";
+    if !verdict.reason.ends_with(REMARK) {
+        verdict.reason += REMARK;
+    }
+}
+
 impl Run<'_> {
     /// The agent's next event that is not merely for the log.
     pub(super) async fn receive(&mut self) -> Result<Event, Cause> {
@@ -81,7 +88,7 @@ impl Run<'_> {
     pub(super) fn mention_cut(&mut self, verdict: &mut Verdict) {
         self.note_cut();
         if let LogState::CutSilently(_) = self.log_state {
-            verdict.reason += " (its log is cut short, since it could not be written)";
+            say_log_is_cut(verdict);
         }
     }
 
