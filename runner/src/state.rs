@@ -191,6 +191,38 @@ mod tests {
         assert!(!store.path.exists());
     }
 
+    #[test]
+    fn a_slow_write_holds_up_neither_the_async_workers_nor_other_repositories() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Arc::new(Store::open(dir.path()).unwrap());
+        let before = fs::read(&store.path).unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(1).build().unwrap();
+
+        runtime.block_on(async {
+            // While this test holds the pool's one thread, whatever goes to the pool waits.
+            let hold = || {
+                let (release, released) = std::sync::mpsc::channel::<()>();
+                let (to_taken, taken) = tokio::sync::oneshot::channel();
+                spawn_blocking(move || (to_taken.send(()), released.recv()));
+                (release, taken)
+            };
+            let mut save = std::pin::pin!(store.save("a", state(1)));
+            let (before_json, _) = hold();
+            assert!(futures::poll!(&mut save).is_pending());
+            let (before_write, taken) = hold();
+            drop(before_json);
+            taken.await.unwrap();
+
+            assert!(futures::poll!(&mut save).is_pending());
+            assert_eq!(fs::read(&store.path).unwrap(), before);
+            assert_eq!(store.pin("id", "b"), "b");
+
+            drop(before_write);
+            save.await.unwrap();
+        });
+        assert_ne!(fs::read(&store.path).unwrap(), before);
+    }
+
     #[tokio::test]
     async fn what_could_not_be_written_is_written_by_the_next_save() {
         let dir = tempfile::tempdir().unwrap();

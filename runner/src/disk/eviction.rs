@@ -105,7 +105,10 @@ impl fmt::Display for Evictable {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
+    use std::pin::pin;
+    use std::sync::{Arc, mpsc};
+    use std::thread;
+    use std::time::Duration;
 
     use tempfile::TempDir;
 
@@ -137,6 +140,27 @@ mod tests {
         assert!(matches!(disk.make_room(0).await, Err(Cause::Disk(_))));
 
         assert_eq!(EVICTABLE.map(|name| dir.path().join(name).exists()), [true; 3]);
+    }
+
+    #[tokio::test]
+    async fn an_eviction_leaves_the_async_workers_free() {
+        let (disk, _dir) = filled(u64::MAX);
+        let (to_taken, taken) = mpsc::channel();
+        let (release, released) = mpsc::channel::<()>();
+        let other = disk.clone();
+        thread::spawn(move || {
+            let _turn = lock(&other.evicting);
+            to_taken.send(()).unwrap();
+            // The limit only turns a worker that is blocked into a failure.
+            let _ = released.recv_timeout(Duration::from_secs(60));
+        });
+        taken.recv().unwrap();
+
+        let mut eviction = pin!(disk.make_room(0));
+        assert!(futures::poll!(&mut eviction).is_pending());
+
+        drop(release);
+        assert!(matches!(eviction.await, Err(Cause::Disk(_))));
     }
 
     #[tokio::test]
