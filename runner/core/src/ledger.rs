@@ -121,7 +121,8 @@ impl Ledger {
                 let position = self.length;
                 let pull = self.open_pull(*pull)?;
                 require(pull.proposal == *proposal, "it approves another base, title, body or author")?;
-                (pull.head, pull.state) = (head.clone(), PullState::Queued { nonce: nonce.clone(), position });
+                pull.head = head.clone();
+                pull.state = PullState::Queued { nonce: nonce.clone(), position };
             }
             Action::Dequeue { pull } => {
                 let pull = self.open_pull(*pull)?;

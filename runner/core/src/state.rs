@@ -28,7 +28,7 @@ pub struct RepoState {
     pub(crate) deleted: Arc<BTreeMap<RefName, DeletedRef>>,
     /// By branch and name, the workflows with `paths` of which its tip's checks do not tell the latest run.
     #[serde(default)]
-    pub(crate) left_out: BTreeMap<RefName, BTreeMap<String, LatestRun>>,
+    pub(crate) left_out: BTreeMap<RefName, LeftOut>,
     /// The default branch, while the repository's `HEAD` does not name it.
     pub(crate) guessed_default: Option<RefName>,
     #[serde(default)]
@@ -67,13 +67,16 @@ pub(crate) struct DeletedRef {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct LatestRun {
     pub target: Target,
-    pub standing: Standing,
+    pub standing: RunStanding,
 }
+
+/// The latest runs of the workflows that `paths` left out at a branch's tip, by name.
+pub(crate) type LeftOut = BTreeMap<String, LatestRun>;
 
 /// What a workflow's latest run means for a later commit that its `paths` leave out.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) enum Standing {
+pub(crate) enum RunStanding {
     Passed,
     /// It is left to finish.
     Pending,

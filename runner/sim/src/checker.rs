@@ -223,7 +223,8 @@ impl Checker {
 
     /// Nothing can remember a deploy that neither the remote nor the disk knows of.
     pub fn state_lost(&mut self, machine: usize, remote: &Remote) {
-        (self.may_lose_logs, self.has_lost_mirror) = (true, true);
+        self.may_lose_logs = true;
+        self.has_lost_mirror = true;
         // What a remote that has been emptied is given, it loses when it is restored.
         let lasting = remote.backup.as_ref().unwrap_or(&remote.refs);
         let has_claims = lasting.claims.is_some();

@@ -36,6 +36,13 @@ pub struct Subject {
     queue: Option<String>,
 }
 
+enum Located {
+    /// The commit, and the ref, pull or queue if one is meant.
+    At(Oid, Option<Target>),
+    /// Why there is none, which may pass with waiting.
+    NotYet(String),
+}
+
 /// What there is to show.
 #[derive(Default)]
 pub struct Report {
@@ -52,8 +59,8 @@ impl Subject {
 
     pub async fn report(&self, session: &mut Session, all: bool) -> Result<Report> {
         let (commit, about) = match self.locate(session).await? {
-            Ok(located) => located,
-            Err(why) => return Ok(Report { remarks: [why].into(), ..Report::default() }),
+            Located::At(commit, about) => (commit, about),
+            Located::NotYet(why) => return Ok(Report { remarks: [why].into(), ..Report::default() }),
         };
         let concerns = |target: &Target| {
             target.commit == commit && about.as_ref().is_none_or(|about| about.shares_subject_with(target))
@@ -99,8 +106,7 @@ impl Subject {
         Ok(Report { checks, verified, remarks: ignored.chain(unverified).collect() })
     }
 
-    /// The commit, and the ref, pull or queue if one is meant. The inner error may pass with waiting.
-    async fn locate(&self, session: &mut Session) -> Result<Result<(Oid, Option<Target>), String>> {
+    async fn locate(&self, session: &mut Session) -> Result<Located> {
         let target = if let Some(number) = self.pull {
             let pull = session.pull(number).await?;
             let head = session.records.tip(&pull.proposal.branch).filter(|_| pull.is_open()).unwrap_or(&pull.head);
@@ -124,10 +130,10 @@ impl Subject {
             if commits.len() > 1 {
                 refuse!("--commit {prefix} is ambiguous; give more digits");
             }
-            return Ok(commits
-                .pop_first()
-                .map(|commit| (commit, None))
-                .ok_or(format!("no checked commit begins with {prefix}")));
+            return Ok(match commits.pop_first() {
+                Some(commit) => Located::At(commit, None),
+                None => Located::NotYet(format!("no checked commit begins with {prefix}")),
+            });
         } else {
             let name = self.git_ref.as_deref().or(session.records.default_branch());
             let resolved =
@@ -136,7 +142,7 @@ impl Subject {
                 format!("there is no branch or tag {name}")
             }))
         };
-        Ok(target.map(|target| (target.commit.clone(), Some(target))))
+        Ok(target.map_or_else(Located::NotYet, |target| Located::At(target.commit.clone(), Some(target))))
     }
 }
 

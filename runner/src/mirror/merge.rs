@@ -37,7 +37,7 @@ impl Mirror {
         if self.lacks(&[base, head]).await? {
             return Ok(Merge::Missing);
         }
-        let tree = match self.merge_trees(base, head, &Vec::from_iter(landed)).await? {
+        let tree = match self.merge_trees(base, head, &Vec::from_iter(landed)).await?.tree {
             Ok(tree) => tree,
             Err(files) => return Ok(Merge::Conflicts(files)),
         };
@@ -57,7 +57,7 @@ impl Mirror {
         for candidate @ Candidate { entry, proposal, credited, .. } in pulls {
             // Git finds each pull's own merge base with the stack, so nothing that came since is undone.
             let squashed = batch.squashed_before(candidate);
-            let Ok(tree) = self.merge_trees(&batch.commit, &entry.head, &squashed).await? else { continue };
+            let Ok(tree) = self.merge_trees(&batch.commit, &entry.head, &squashed).await?.tree else { continue };
             if tree == top_tree {
                 continue;
             }
@@ -72,7 +72,7 @@ impl Mirror {
     }
 
     /// As `git merge` would in a clone at `base`, had `squashed` been merged into it and not squashed.
-    async fn merge_trees(&self, base: &Oid, head: &Oid, squashed: &[&Oid]) -> Result<Result<Oid, Vec<String>>> {
+    async fn merge_trees(&self, base: &Oid, head: &Oid, squashed: &[&Oid]) -> Result<Merged> {
         // A stand-in with those parents, since `merge-tree --merge-base` needs git 2.40 and takes only one.
         let mut ours = base.clone();
         if !squashed.is_empty() {
@@ -84,8 +84,8 @@ impl Mirror {
         // Attributes bear only on the files that both sides changed, and most merges have none.
         let plain = self.merge_in(None, &ours, head).await?;
         match self.lay_out_attributes(base, &plain.contested).await? {
-            Some(folder) => Ok(self.merge_in(Some(folder.path()), &ours, head).await?.tree),
-            None => Ok(plain.tree),
+            Some(folder) => self.merge_in(Some(folder.path()), &ours, head).await,
+            None => Ok(plain),
         }
     }
 

@@ -259,7 +259,8 @@ impl Claimer {
 
         self.is_lost = own_counter < self.own.counter;
         if self.is_lost {
-            (self.renewed, self.confirmed) = (None, None);
+            self.renewed = None;
+            self.confirmed = None;
         }
 
         // A race that somebody else won is no fault.

@@ -87,7 +87,8 @@ impl Draft {
             (*after_lines, workflow.after) = after(reader, entry, &workflow.name).into_iter().unzip();
         }
         let mut script = |key| fields.filled(key).and_then(|entry| reader.text(&entry.node, key)).map(str::to_owned);
-        (workflow.stop, workflow.attach) = (script("stop"), script("attach"));
+        workflow.stop = script("stop");
+        workflow.attach = script("attach");
         if let Some(entry) = fields.get("steps") {
             workflow.steps = steps::read(reader, entry, &workflow.secrets, is_off);
         }

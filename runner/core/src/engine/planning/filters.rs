@@ -2,41 +2,37 @@
 //!
 //! The checks at a branch's tip tell that of the workflows that ran there. For the others the state remembers it.
 
-use std::collections::BTreeMap;
-
 use super::{Context, Known, Plan, View, followers, workflow_files};
 use crate::board::Source;
 use crate::check::{Check, Status, Target};
 use crate::names::RefName;
 use crate::oid::Oid;
 use crate::plan;
-use crate::state::{LatestRun, RepoState, Standing};
+use crate::state::{LatestRun, LeftOut, RepoState, RunStanding};
 use crate::workflow::Parsed;
-
-pub type LeftOut = BTreeMap<String, LatestRun>;
 
 fn check_at(cx: &mut Context, view: &View, state: &RepoState, target: &Target, name: &str) -> Known<Option<Check>> {
     Ok(state.board.latest(&view.published(cx, &target.commit)?.verified, target, name).cloned())
 }
 
-fn standing(state: &RepoState, check: &Check) -> Standing {
+fn standing(state: &RepoState, check: &Check) -> RunStanding {
     match check.status {
-        Status::Success => Standing::Passed,
+        Status::Success => RunStanding::Passed,
         // Only what is on the board is sure to end, whatever becomes of its runner.
         _ if state.board.iter().any(|work| work.is_pending() && work.id().is_attempt_beside(&check.id)) => {
-            Standing::Pending
+            RunStanding::Pending
         }
-        status if status.has_ended() && check.exposed => Standing::MayHaveDeployed,
-        _ => Standing::Due,
+        status if status.has_ended() && check.exposed => RunStanding::MayHaveDeployed,
+        _ => RunStanding::Due,
     }
 }
 
 fn up_to_date(cx: &mut Context, view: &View, state: &RepoState, name: &str, run: &LatestRun) -> Known<LatestRun> {
-    if run.standing != Standing::Pending {
+    if run.standing != RunStanding::Pending {
         return Ok(run.clone());
     }
     let check = check_at(cx, view, state, &run.target, name)?;
-    Ok(LatestRun { standing: check.map_or(Standing::Due, |check| standing(state, &check)), ..run.clone() })
+    Ok(LatestRun { standing: check.map_or(RunStanding::Due, |check| standing(state, &check)), ..run.clone() })
 }
 
 /// The workflow's latest run as of the push `previous`, if one is known.
@@ -52,7 +48,7 @@ fn latest_run(
         state.refs.as_ref().and_then(|refs| refs.get(&previous.git_ref)).is_some_and(|tip| *tip != previous.commit);
     let remembered = state.left_out.get(&previous.git_ref).and_then(|runs| runs.get(name)).filter(|_| !has_moved);
     match (check_at(cx, view, state, previous, name)?, remembered) {
-        (_, Some(run)) if run.standing == Standing::Due => Ok(Some(run.clone())),
+        (_, Some(run)) if run.standing == RunStanding::Due => Ok(Some(run.clone())),
         (Some(check), _) => Ok(Some(LatestRun { target: previous.clone(), standing: standing(state, &check) })),
         (None, run) => run.map(|run| up_to_date(cx, view, state, name, run)).transpose(),
     }
@@ -101,9 +97,9 @@ pub fn carry_over(
         let is_due = |name: &&String| match runs.get(*name).map(|run| run.standing) {
             // No record is no pass.
             None => is_awaited(name),
-            Some(Standing::Due) => !is_new_branch || is_awaited(name),
-            Some(Standing::MayHaveDeployed) => false,
-            Some(Standing::Passed | Standing::Pending) => supplies(&files, name, &due),
+            Some(RunStanding::Due) => !is_new_branch || is_awaited(name),
+            Some(RunStanding::MayHaveDeployed) => false,
+            Some(RunStanding::Passed | RunStanding::Pending) => supplies(&files, name, &due),
         };
         let absent = plan::filtered(&files, &target.git_ref).filter(|name| !plan.has(name));
         let more: Vec<_> = absent.filter(is_due).cloned().collect();
@@ -123,7 +119,7 @@ fn still_to_remember(cx: &mut Context, view: &View, state: &RepoState, plan: &Pl
         if !plan.has(&name) {
             left_out.insert(name, run);
         } else if is_overwritten(cx, view, state, (&name, &run), &plan.target)? {
-            left_out.insert(name, LatestRun { standing: Standing::Due, ..run });
+            left_out.insert(name, LatestRun { standing: RunStanding::Due, ..run });
         }
     }
     Ok(left_out)
@@ -139,7 +135,8 @@ fn supplies(files: &[Parsed], name: &String, due: &[String]) -> bool {
 
 /// Follows the runs that were left to finish. One that ends without passing is run again, at its branch's tip.
 pub fn plan_overdue(cx: &mut Context, view: &View, state: &mut RepoState) {
-    let awaited = state.left_out.iter().filter(|(_, runs)| runs.values().any(|run| run.standing == Standing::Pending));
+    let awaited =
+        state.left_out.iter().filter(|(_, runs)| runs.values().any(|run| run.standing == RunStanding::Pending));
     for name in awaited.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
         let planned = state.refs.as_ref().and_then(|refs| refs.get(&name));
         if let Some(tip) = view.tip(&name).filter(|tip| planned == Some(tip)) {
@@ -153,7 +150,7 @@ fn follow(cx: &mut Context, view: &View, state: &mut RepoState, git_ref: &RefNam
     let (mut due, mut runs) = (Vec::new(), LeftOut::new());
     for (name, before) in &state.left_out[git_ref] {
         let run = up_to_date(cx, view, state, name, before)?;
-        due.extend((run.standing == Standing::Due && run != *before).then(|| name.clone()));
+        due.extend((run.standing == RunStanding::Due && run != *before).then(|| name.clone()));
         runs.insert(name.clone(), run);
     }
 
@@ -161,7 +158,7 @@ fn follow(cx: &mut Context, view: &View, state: &mut RepoState, git_ref: &RefNam
         let (target, files) = (Target::push(git_ref, tip), workflow_files(cx, tip)?);
         let published = view.published(cx, tip)?;
         let is_lacking = |(name, run): &(&String, &LatestRun)| {
-            run.standing != Standing::MayHaveDeployed
+            run.standing != RunStanding::MayHaveDeployed
                 && state.board.latest(&published.verified, &target, name).is_none()
         };
         while let Some((name, _)) =
@@ -212,6 +209,6 @@ pub fn remember(state: &mut RepoState, git_ref: &RefName, left_out: LeftOut) {
 /// From now on the workflow's check at the tip says how it stands.
 pub fn forget(state: &mut RepoState, git_ref: &RefName, workflow: &str) {
     let mut left_out = state.left_out.remove(git_ref).unwrap_or_default();
-    left_out.retain(|name, run| name != workflow || run.standing != Standing::Due);
+    left_out.retain(|name, run| name != workflow || run.standing != RunStanding::Due);
     remember(state, git_ref, left_out);
 }

@@ -1,19 +1,18 @@
 //! `after`, where the workflows are not all planned at one time and for one commit.
 
-use super::filters::LeftOut;
 use super::{Context, Known, Plan, View, workflow_files};
 use crate::board::{Readiness, Work};
 use crate::cause::{Cause, Kind};
 use crate::check::{Check, Event, Status};
 use crate::plan::Planned;
-use crate::state::{RepoState, Standing};
+use crate::state::{LeftOut, RepoState, RunStanding};
 
 /// Each workflow goes by the latest run of those that it comes after and that `paths` left out.
 pub fn go_by_left_out(plan: &mut Plan, left_out: &LeftOut) {
     for planned in &mut plan.workflows {
         let runs = left_out
             .iter()
-            .filter(|(name, run)| planned.untriggered.contains(name) && run.standing != Standing::Passed);
+            .filter(|(name, run)| planned.untriggered.contains(name) && run.standing != RunStanding::Passed);
         let runs = runs.map(|(name, run)| (name.clone(), run.target.clone()));
         planned.rules.after_earlier = runs.collect();
     }
@@ -52,7 +51,9 @@ pub fn to_revive(state: &RepoState, plan: &Plan, published: &[Check], mut renewe
     let left_out = state.left_out.get(&plan.target.git_ref).filter(|_| plan.target.event == Event::Push);
     let may_pass = |name: &String| match latest(name) {
         Some(check) => check.status == Status::Success || !check.status.has_ended(),
-        None => !left_out.and_then(|runs| runs.get(name)).is_some_and(|run| run.standing == Standing::MayHaveDeployed),
+        None => {
+            !left_out.and_then(|runs| runs.get(name)).is_some_and(|run| run.standing == RunStanding::MayHaveDeployed)
+        }
     };
 
     let given = renewed.len();
@@ -101,7 +102,7 @@ pub fn await_left_out(
         let there = view.published(cx, &earlier.commit)?;
         let status = state.board.latest(&there.verified, &earlier, &name).map(|check| check.status);
         let remembered = state.left_out.get(&own.git_ref).and_then(|runs| runs.get(&name));
-        let may_run_here = view.is_tip(&own) && remembered.is_some_and(|run| run.standing == Standing::Pending);
+        let may_run_here = view.is_tip(&own) && remembered.is_some_and(|run| run.standing == RunStanding::Pending);
         let is_watched = |work: &Work| work.is_pending() && work.id().target == earlier && work.id().workflow == name;
         readiness = match status {
             Some(Status::Success) => continue,
