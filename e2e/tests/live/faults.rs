@@ -6,6 +6,7 @@ mod logs;
 mod mirror;
 mod queue;
 mod records;
+mod torn_looks;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -43,13 +43,16 @@ impl RemoteRefs {
 impl Records {
     pub(super) async fn look(&self, wanted: Wanted<'_>) -> Result<RemoteRefs> {
         let (code, records) = self.list().await?;
+        let listed = records.refs.get(REQUESTS).cloned();
         match self.fetch(code, records, wanted).await {
-            // A ref may have gone since the listing, or the mirror have turned out damaged.
-            Err(error) if !error.is::<NoRoom>() => {
+            Ok(refs) if refs.records.get(REQUESTS) == listed.as_ref() => Ok(refs),
+            Err(error) if error.is::<NoRoom>() => Err(error),
+            // A ref may have gone since the listing, or the mirror have turned out damaged. Or a request has come
+            // since, and may count on a push that came before it.
+            _ => {
                 let (code, records) = self.list().await?;
                 self.fetch(code, records, wanted).await
             }
-            fetched => fetched,
         }
     }
 
@@ -92,7 +95,12 @@ impl Records {
             Wanted::ByRunner { .. } => true,
             Wanted::ByCommand { also } => Some(name) == default_branch || also.iter().any(|other| **other == *name),
         };
+        let listed = code.clone();
         let unfetched = mirror.fetch_code(&self.remotes.code, &mut code, default_branch, wants_code).await?;
+        // A fetch brings whatever a ref has moved to. Such a push must find a secret as it was set or removed before it.
+        if code != listed {
+            (_, records) = self.list().await?;
+        }
 
         let wants_record = |name: &str| name == REQUESTS || name.starts_with(CHECKS);
         mirror.fetch_records(self.remotes.records(), &mut records, wants_record).await?;
