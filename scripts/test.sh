@@ -25,6 +25,12 @@ cargo clippy --locked --workspace --all-targets -- -D warnings
 
 stage "Tests"
 # The live tests take the binaries that this very command builds, instead of building them with other features.
-KNOTLESS_E2E_BIN=${CARGO_TARGET_DIR:-target}/debug cargo test --locked --workspace --no-fail-fast -- "$@"
+target=${CARGO_TARGET_DIR:-target}
+if ! KNOTLESS_E2E_BIN=$target/debug cargo test --locked --workspace --no-fail-fast -- "$@" | tee "$target/test.log"; then
+  # Again at the end, which is all that some hosts keep of a long log.
+  stage "Failed"
+  sed -n '/panicked at/,/^stack backtrace\|^note: run with/p' "$target/test.log" | cut -c-300 | tail -n 100
+  exit 1
+fi
 
 stage "All passed"

@@ -15,6 +15,7 @@ use self::forge::{Forge, REMOTE_HELPER};
 use self::guide::Section;
 use self::host::Host;
 use self::release::{FIRST, SECOND};
+use crate::support::assert_jobs_made;
 
 #[test]
 fn a_host_installed_from_the_deb_checks_a_private_repository_from_a_hardened_unit() {
@@ -280,8 +281,7 @@ fn a_host_rebuilt_from_the_backup_opens_its_sealed_secrets_and_runs_nothing_twic
     world.result(&world.push("main", []), "ci").passed();
     assert_passed_once(&world, &before_backup);
     assert_passed_once(&world, &after_backup);
-    let jobs = world.kubectl(&["get", "events", "--field-selector=reason=SuccessfulCreate", "-o", "name"]);
-    assert_eq!(jobs.lines().count(), 3, "{jobs}");
+    assert_jobs_made(&world, 3);
 }
 
 fn world_and_forge() -> (World, Forge) {

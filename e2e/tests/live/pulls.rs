@@ -118,15 +118,6 @@ pub fn landed(world: &World, base: &str) -> Vec<String> {
     subjects.lines().map(str::to_owned).collect()
 }
 
-/// Asserts how many Jobs the namespace has ever had, by the events that outlast them.
-#[track_caller]
-fn assert_jobs_made(world: &World, expected: usize) {
-    let selector = "involvedObject.kind=Job,reason=SuccessfulCreate";
-    let made = || world.kubectl(&["get", "events", "--field-selector", selector, "-o", "name"]).lines().count();
-    wait_until(&format!("the events of {expected} Jobs"), || made() >= expected);
-    assert_eq!(made(), expected);
-}
-
 pub fn write_program(path: &Path, script: &str) {
     std::fs::create_dir_all(path.parent().unwrap()).unwrap();
     std::fs::write(path, format!("#!/bin/sh\n{script}\n")).unwrap();

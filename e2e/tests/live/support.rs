@@ -56,6 +56,15 @@ pub fn is_retried(world: &World, runner: &mut Process, commit: &str, cause: &[&s
     world.assert_nothing_left();
 }
 
+/// Asserts how many Jobs the namespace has ever had, by the events that outlast them.
+#[track_caller]
+pub fn assert_jobs_made(world: &World, expected: usize) {
+    let selector = "involvedObject.kind=Job,reason=SuccessfulCreate";
+    let made = || world.kubectl(&["get", "events", "--field-selector", selector, "-o", "name"]).lines().count();
+    e2e::wait_until(&format!("the events of {expected} Jobs"), || made() >= expected);
+    assert_eq!(made(), expected);
+}
+
 pub fn with_image(image: &str, script: &str) -> String {
     format!("image: \"{image}\"\n{}", one_step(script))
 }

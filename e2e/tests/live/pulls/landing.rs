@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use e2e::{Repo, Text, World, cluster, wait_within};
 
-use super::{PULLS, Pulls, REQUESTS, assert_jobs_made, ended, on_pull, ready, write_program};
+use super::{PULLS, Pulls, REQUESTS, ended, on_pull, ready, write_program};
+use crate::support::assert_jobs_made;
 
 pub(super) const EVERY_EVENT: &str =
     "on: {push: {refs: main}, pull: {base: main}}\nqueue: first\nsteps: [{run: echo $KNOTLESS_RUN_SHA}]\n";
