@@ -188,7 +188,8 @@ impl World {
         &self.executor
     }
 
-    fn logs(&self) -> Vec<Text> {
+    /// Of each process that it has started.
+    pub fn logs(&self) -> Vec<Text> {
         let mut paths: Vec<_> =
             self.root().join("logs").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
         paths.sort();

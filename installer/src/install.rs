@@ -169,7 +169,7 @@ fn start(plan: &mut Plan, host: &Host, settings: &Settings, means: &Means, chang
         (false, false) => return "installed, but not started",
         (true, false) => return "installed, but the runner was not restarted",
         (false, true) => plan.steps.push(Step::StartRunner),
-        (true, true) if changed || !systemd::runner_is_current(host) => plan.steps.push(Step::RestartWhenIdle),
+        (true, true) if changed || !systemd::runner_is_current(host) => plan.steps.push(Step::Restart),
         (true, true) => {}
     }
     "running"

@@ -8,6 +8,7 @@ mod cli;
 mod drop_ins;
 mod env_file;
 mod foreign;
+mod handover;
 mod host;
 mod install;
 mod layout;

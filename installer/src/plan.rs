@@ -36,7 +36,7 @@ pub enum Step {
     },
     StartTimer,
     StartRunner,
-    RestartWhenIdle,
+    Restart,
     Stop,
     /// This and `RemoveUser` cannot be undone, so they come last.
     Purge(String),
@@ -130,8 +130,8 @@ impl fmt::Display for Step {
             Self::GetToken { first: false } => write!(f, "check the token with {REFRESHER}"),
             Self::StartTimer => write!(f, "start {TIMER}"),
             Self::StartRunner => write!(f, "start {RUNNER}"),
-            Self::RestartWhenIdle => {
-                write!(f, "wait until the runner is idle, however long that takes, then restart it")
+            Self::Restart => {
+                write!(f, "restart the runner, without ending its runs")
             }
             Self::Stop => {
                 write!(f, "stop the timer and the runner, which first finishes its runs (14 minutes at most)")

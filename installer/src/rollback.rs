@@ -26,7 +26,7 @@ pub fn plan(host: &Host) -> Result<Plan> {
     if host.is_live() {
         plan.steps.push(Step::Reload);
         if systemd::is_started(host, systemd::RUNNER) {
-            plan.steps.push(Step::RestartWhenIdle);
+            plan.steps.push(Step::Restart);
         } else {
             plan.to_do.push(format!("The runner was not running. Start it: systemctl start {}", systemd::RUNNER));
         }

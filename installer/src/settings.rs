@@ -87,15 +87,7 @@ impl Settings {
     }
 
     pub fn repositories(&self) -> Vec<String> {
-        let (mut words, mut found) = (self.command_line().into_iter(), Vec::new());
-        while let Some(word) = words.next() {
-            if !word.starts_with('-') {
-                found.push(word);
-            } else if !word.contains('=') && !SWITCHES.lines().any(|switch| switch == word) {
-                words.next();
-            }
-        }
-        found
+        repositories_in(&self.command_line())
     }
 
     /// Every repository that the runner talks to.
@@ -168,7 +160,19 @@ fn flag_faults(words: &[String]) -> Vec<String> {
     faults
 }
 
-fn value_of(words: &[String], flag: &str) -> Option<String> {
+pub fn repositories_in(words: &[String]) -> Vec<String> {
+    let (mut words, mut found) = (words.iter().cloned(), Vec::new());
+    while let Some(word) = words.next() {
+        if !word.starts_with('-') {
+            found.push(word);
+        } else if !word.contains('=') && !SWITCHES.lines().any(|switch| switch == word) {
+            words.next();
+        }
+    }
+    found
+}
+
+pub fn value_of(words: &[String], flag: &str) -> Option<String> {
     words.iter().enumerate().rev().find_map(|(index, word)| match word.strip_prefix(flag)? {
         "" => words.get(index + 1).cloned(),
         rest => rest.strip_prefix('=').map(str::to_owned),

@@ -58,18 +58,22 @@ pub fn start_runner(host: &Host) -> Result<()> {
     Ok(())
 }
 
-/// Asks the runner to take nothing new, and waits for it to exit. `systemctl stop` would wait only 15 minutes.
-pub fn drain_runner(host: &Host) -> Result<()> {
-    let Some(pid) = ready_runner(host)? else { return systemctl(host, &["stop", RUNNER]).map(drop) };
-    systemctl(host, &["kill", "--kill-who=main", "--signal=SIGUSR1", RUNNER])?;
+/// Signals the runner, and waits for it to exit. `systemctl stop` would wait only 15 minutes.
+pub fn end_runner(host: &Host, pid: &str, signal: &str) -> Result<()> {
+    systemctl(host, &["kill", "--kill-who=main", "--signal", signal, RUNNER])?;
     while property(host, RUNNER, "MainPID")? == pid {
         sleep(POLL);
     }
     Ok(())
 }
 
-/// Its process id. One that is not ready yet has no runs, and might not survive SIGUSR1.
-fn ready_runner(host: &Host) -> Result<Option<String>> {
+/// What the runner has told systemd of itself.
+pub fn runner_status(host: &Host) -> Result<String> {
+    property(host, RUNNER, "StatusText")
+}
+
+/// Its process id. One that is not ready yet has taken up no run, and might not survive a signal.
+pub fn ready_runner(host: &Host) -> Result<Option<String>> {
     let ready = property(host, RUNNER, "SubState")? == "running";
     ready.then(|| property(host, RUNNER, "MainPID")).transpose()
 }

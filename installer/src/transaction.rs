@@ -15,7 +15,7 @@ use crate::layout::{self, Entry, KNOWN_HOSTS, USER};
 use crate::output::{complain, say};
 use crate::plan::Step;
 use crate::systemd::{self, REFRESHER, RUNNER, TIMER};
-use crate::{ssh, tool, verify};
+use crate::{handover, ssh, tool, verify};
 
 pub fn carry_out(host: &Host, steps: &[Step]) -> Result<()> {
     let were_started = [TIMER, RUNNER].into_iter().filter(|unit| systemd::is_started(host, unit)).collect();
@@ -111,8 +111,8 @@ impl Transaction<'_> {
                 systemd::start(host, TIMER)?;
             }
             Step::StartRunner => self.start_runner()?,
-            Step::RestartWhenIdle => {
-                systemd::drain_runner(host)?;
+            Step::Restart => {
+                end_runner(host)?;
                 self.start_runner()?;
             }
             Step::Stop => [TIMER, REFRESHER, RUNNER].into_iter().try_for_each(|unit| stop(host, unit))?,
@@ -202,6 +202,20 @@ impl Undo {
             Self::OwnerAndMode(path, owner, mode) => (path, set_owner_and_mode(path, *owner, *mode)),
         };
         result.with_context(|| format!("cannot put back {}", path.display()))
+    }
+}
+
+fn end_runner(host: &Host) -> Result<()> {
+    let Some(pid) = systemd::ready_runner(host)? else { return systemd::systemctl(host, &["stop", RUNNER]).map(drop) };
+    match handover::check(host, &pid) {
+        Ok(()) => {
+            say("    it hands its runs over");
+            systemd::end_runner(host, &pid, "SIGHUP")
+        }
+        Err(why) => {
+            say(format!("    waiting until it is idle, however long that takes, since {why}"));
+            systemd::end_runner(host, &pid, "SIGUSR1")
+        }
     }
 }
 

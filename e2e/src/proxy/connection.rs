@@ -64,14 +64,22 @@ async fn serve(client: impl AsyncRead + AsyncWrite + Unpin, shared: Arc<Shared>)
                 if is_websocket(&head) { read_frame(&mut from_server).await } else { read_some(&mut from_server).await }
             };
             tokio::select! {
-                bytes = next => send(&mut to_client, &bytes?).await?,
+                bytes = next => match bytes? {
+                    _ if shared.mute_servers.load(Ordering::SeqCst) => {}
+                    bytes => send_if_allowed(&mut to_client, &bytes, &shared).await?,
+                },
                 fault = faults.recv() => return fault.map_err(io::Error::other),
             }
         }
     };
+    let upstream = async {
+        loop {
+            send_if_allowed(&mut to_server, &read_some(&mut from_client).await?, &shared).await?;
+        }
+    };
     let fault = tokio::select! {
         fault = downstream => fault,
-        _ = tokio::io::copy_buf(&mut from_client, &mut to_server) => Err(ErrorKind::UnexpectedEof.into()),
+        ended = upstream => ended,
     };
     drop(faults);
     match fault {
@@ -138,6 +146,14 @@ async fn connect(shared: &Shared) -> io::Result<TlsStream<TcpStream>> {
 async fn send(to: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Result<()> {
     to.write_all(bytes).await?;
     to.flush().await
+}
+
+async fn send_if_allowed(to: &mut (impl AsyncWrite + Unpin), bytes: &[u8], shared: &Shared) -> io::Result<()> {
+    let spend = |left: u64| Some(left.saturating_sub(bytes.len() as u64));
+    if shared.allowance.fetch_update(Ordering::SeqCst, Ordering::SeqCst, spend) == Ok(0) {
+        return std::future::pending().await;
+    }
+    send(to, bytes).await
 }
 
 async fn read_head(from: &mut (impl AsyncBufRead + Unpin)) -> io::Result<String> {

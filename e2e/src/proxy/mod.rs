@@ -6,7 +6,7 @@ mod connection;
 mod latency;
 
 use std::net::TcpListener;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -52,6 +52,9 @@ struct Shared {
     faults: broadcast::Sender<Fault>,
     refuse_websockets: AtomicBool,
     hold_execs: AtomicBool,
+    mute_servers: AtomicBool,
+    /// How many more bytes exec streams may carry, either way.
+    allowance: AtomicU64,
     refused: Mutex<Option<(String, &'static str)>>,
 }
 
@@ -73,6 +76,8 @@ impl Proxy {
             faults: broadcast::channel(8).0,
             refuse_websockets: false.into(),
             hold_execs: false.into(),
+            mute_servers: false.into(),
+            allowance: u64::MAX.into(),
             refused: Mutex::default(),
         });
 
@@ -88,6 +93,21 @@ impl Proxy {
     #[track_caller]
     pub fn inflict(&self, fault: Fault) {
         wait_until("an exec stream to break", || self.shared.faults.send(fault).is_ok());
+    }
+
+    /// Exec streams stall once they have carried this much more between them.
+    pub fn stall_after(&self, bytes: u64) {
+        self.shared.allowance.store(bytes, Ordering::SeqCst);
+    }
+
+    #[track_caller]
+    pub fn wait_for_stall(&self) {
+        wait_until("the exec streams to stall", || self.shared.allowance.load(Ordering::SeqCst) == 0);
+    }
+
+    /// While it is on, exec streams drop all that the server sends.
+    pub fn mute_servers(&self, is_on: bool) {
+        self.shared.mute_servers.store(is_on, Ordering::SeqCst);
     }
 
     /// From now on passes SPDY alone.

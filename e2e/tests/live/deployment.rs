@@ -74,7 +74,7 @@ fn a_host_installed_from_the_tarball_checks_through_a_remote_helper_and_a_local_
     forge.admit(&host.follow(Section::SshKey));
     host.sh(r#"sed -i "s|^KNOTLESS_REPOS=\"|&'/home/a 100%.git' |" /etc/knotless/env; chown -R knotless /home/*.git"#);
     local.git(&["config", "--global", "safe.directory", "*"]);
-    host.follow(Section::ApplySettings).says(&["idle"]).lacks("Still to do");
+    host.follow(Section::ApplySettings).says(&["restart the runner"]).lacks("Still to do");
     host.wait_for_log(&["watching", "acme/app"]);
 
     world.result(&push(&world, "true"), "ci").passed();
@@ -168,7 +168,62 @@ fn the_env_file_alone_switches_to_docker() {
 }
 
 #[test]
-fn an_upgrade_waits_for_idle_and_with_rollback_and_uninstall_keeps_the_state() {
+fn a_step_outlives_new_settings_an_upgrade_a_rollback_and_the_watchdog() {
+    let (world, forge) = world_and_forge();
+    let host = Host::running(&world, &forge);
+    let long = push(&world, &format!("echo before; {GATE}; echo after"));
+    world.wait_at_gate();
+    let checks_a_new_push = |branch: &str| {
+        let commit = world.push(branch, [(".knotless/workflows/ci.yml", workflow(&world, "true").as_str())]);
+        world.result(&commit, "ci").passed();
+    };
+
+    host.sh(r#"sed -i 's/^KNOTLESS_ARGS="/&--jobs 3 /' /etc/knotless/env"#);
+    host.follow(Section::ApplySettings).says(&["hands its runs over"]);
+    checks_a_new_push("settings");
+
+    host.receive(&SECOND);
+    host.follow(Section::Upgrade).says(&["hands its runs over"]);
+    checks_a_new_push("upgrade");
+    host.current_log().says(&[&SECOND.commit, "resuming"]);
+
+    host.follow(Section::RollBack).says(&["hands its runs over"]);
+    host.wait_for_log(&["resuming"]);
+    host.current_log().says(&[&FIRST.commit]);
+
+    // As the watchdog does.
+    let pid = host.unit("MainPID");
+    host.sh(&format!("kill -ABRT {pid}"));
+    wait_until("the runner to be restarted", || ![&*pid, "0"].contains(&&*host.unit("MainPID")));
+    world.open_gate();
+
+    world.result(&long, "ci").passed();
+    assert_passed_once(&world, &long);
+    assert_eq!(world.log(&long, "ci").step_lines(), ["before", "after"]);
+}
+
+#[test]
+fn a_rollback_to_a_build_that_cannot_resume_waits_for_idle() {
+    let (world, forge) = world_and_forge();
+    let host = Host::running(&world, &forge);
+    let old = "#!/bin/sh\n[ \"$1\" = --handover-format ] && exit 2\nexec /usr/bin/knotless-run \"$@\"\n";
+    host.add_program("old/knotless-run", old.as_bytes());
+    host.sh("cp /usr/bin/knotless-refresh old; knotless-install install --bin-dir old; knotless-install rollback");
+    let commit = push(&world, GATE);
+    world.wait_at_gate();
+
+    thread::scope(|scope| {
+        scope.spawn(|| _ = host.follow(Section::RollBack).says(&["idle", "cannot take its runs over"]));
+        host.wait_for_log(&["draining"]);
+        world.open_gate();
+    });
+
+    assert_passed_once(&world, &commit);
+    host.current_log().lacks("resuming");
+}
+
+#[test]
+fn an_upgrade_that_cannot_hand_over_waits_for_idle_and_with_rollback_and_uninstall_keeps_the_state() {
     let (world, forge) = world_and_forge();
     let host = Host::running(&world, &forge);
     let key = host.follow(Section::SigningKey);
@@ -181,9 +236,10 @@ fn an_upgrade_waits_for_idle_and_with_rollback_and_uninstall_keeps_the_state() {
     world.wait_at_gate();
     let pid = host.unit("MainPID");
     host.receive(&SECOND);
+    host.sh(r#"sed -i 's/^KNOTLESS_ARGS="/&--executor kubernetes /' /etc/knotless/env"#);
 
     thread::scope(|scope| {
-        let upgrade = scope.spawn(|| host.follow(Section::Upgrade));
+        let upgrade = scope.spawn(|| _ = host.follow(Section::Upgrade).says(&["idle", "--executor changes"]));
         host.wait_for_log(&["drain"]);
         for _ in 0..2 {
             let last = host.unit("WatchdogTimestampMonotonic");

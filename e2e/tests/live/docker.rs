@@ -2,7 +2,7 @@
 
 use e2e::{Image, PASSES, World, one_step};
 
-use crate::support::{ends, held, is_retried, passes, pushed, with_image};
+use crate::support::{ends, held, passes, pushed, with_image};
 
 #[test]
 fn a_run_has_one_container_which_goes_afterwards() {
@@ -59,14 +59,4 @@ fn an_image_without_sh_is_an_error() {
     let (mut runner, commit) = pushed(&world, &with_image(world.image(Image::NoShell), "true"), &[]);
 
     ends(&world, &mut runner, &commit, "error", &["`sh`"]);
-}
-
-#[test]
-fn a_killed_runners_container_is_removed_at_the_next_start() {
-    let world = World::on_docker();
-    let (runner, commit) = held(&world, &[]);
-
-    runner.kill();
-
-    is_retried(&world, &mut world.start(&[]), &commit, &["runner was killed"]);
 }

@@ -2,22 +2,11 @@
 
 use std::time::Duration;
 
-use e2e::{PASSES, World, one_step, wait_until};
+use e2e::{Check, PASSES, World, one_step, wait_until};
+use serde_json::json;
 
-use crate::support::{held, is_retried, name_of, pushed};
-
-#[test]
-fn on_restart_the_attempt_ends_its_job_is_removed_and_the_run_is_retried() {
-    let world = World::on_kubernetes();
-    let (runner, commit) = held(&world, &[]);
-    let job = world.namespace().wait_for("jobs");
-
-    runner.kill();
-    let mut runner = world.start(&[]);
-
-    wait_until("the old Job to go", || !world.leftovers().contains(name_of(&job)));
-    is_retried(&world, &mut runner, &commit, &["runner was killed"]);
-}
+use crate::granting::grant;
+use crate::support::{held, pushed};
 
 #[test]
 fn a_restarted_runner_leaves_another_runners_job_alone() {
@@ -60,29 +49,70 @@ fn with_the_runner_gone_before_the_agent_is_uploaded_its_job_goes_by_itself() {
 }
 
 #[test]
-fn kills_at_random_moments_lose_no_check_on_kubernetes() {
-    survives_kills(&World::on_kubernetes(), 10, Duration::from_secs(4));
+fn kills_at_random_moments_cost_no_step_and_no_line_on_kubernetes() {
+    resumes_after_kills(&World::on_kubernetes());
+}
+
+#[test]
+fn kills_at_random_moments_cost_no_step_and_no_line_on_docker() {
+    resumes_after_kills(&World::on_docker());
 }
 
 /// Runs are short here, so more of the kills fall in the runner's own bookkeeping.
 #[test]
 fn kills_at_random_moments_lose_no_check_on_the_shell() {
-    survives_kills(&World::on_shell(), 30, Duration::from_millis(800));
+    let world = World::on_shell();
+
+    let commits = kill_again_and_again(&world, &one_step("sleep 0.2"), 30, Duration::from_millis(800));
+
+    for commit in &commits {
+        has_its_check(&world, commit);
+    }
 }
 
-/// `KNOTLESS_E2E_SEED` chooses other moments.
-fn survives_kills(world: &World, pushes: usize, longest_life: Duration) {
+fn resumes_after_kills(world: &World) {
+    grant(world, json!({ "TOKEN": { "value": "open-sesame", "refs": ["refs/*"] } }));
+    // Each line's secret comes in two halves.
+    let count = |first: u32, half: &str, rest: &str| {
+        let line = format!("printf \"$n {half}\"; sleep 0.03; echo {rest}");
+        format!("mkdir started{first}; for n in $(seq {first} {}); do {line}; done", first + 29)
+    };
+    let plain = |first| format!("- secrets: []\n  run: {}", count(first, "no", "ne"));
+    let deploy = format!("- run: {}", count(60, "${TOKEN%-*}", "-${TOKEN#*-}"));
+    let workflow =
+        ["on: {push: {refs: [refs/*]}}\nsecrets: [TOKEN]\nsteps:", &plain(0), &plain(30), &deploy, &plain(90)];
+
+    let commits = kill_again_and_again(world, &workflow.join("\n"), 8, Duration::from_secs(5));
+
+    let line = |number| format!("{number} {}", if (60..90).contains(&number) { "***" } else { "none" });
+    let expected: Vec<_> = (0..120).map(line).collect();
+    let mut passed_at_once = 0;
+    for commit in &commits {
+        // Only a kill before there was a sandbox costs an attempt.
+        let attempts = has_its_check(world, commit);
+        assert!(attempts.iter().all(|check| check.status == "success" || check.steps.is_empty()), "{attempts:#?}");
+        if attempts.iter().any(|check| check.status == "success") {
+            assert_eq!(world.log(commit, "ci").step_lines(), expected);
+        }
+        passed_at_once += usize::from(attempts.len() == 1);
+    }
+    let resumed: usize = world.logs().iter().map(|log| log.lines_with(&["resuming"])).sum();
+    assert!(resumed > 0 && passed_at_once > 0, "{resumed} were resumed, and {passed_at_once} passed at once");
+}
+
+/// Pushes once in each life, and gives the commits. `KNOTLESS_E2E_SEED` chooses other moments.
+fn kill_again_and_again(world: &World, workflow: &str, lives: usize, longest_life: Duration) -> Vec<String> {
     let mut state: u64 = std::env::var("KNOTLESS_E2E_SEED").map_or(1, |seed| seed.parse().unwrap());
     println!("seed {state}");
     let mut fraction = || {
         state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
         (state >> 40) as f64 / (1 << 24) as f64
     };
-    world.push_workflow("ci", &one_step("sleep 0.2"));
+    world.push_workflow("ci", workflow);
     world.once(&[]).exits(0);
 
     let mut commits = Vec::new();
-    for number in 0..pushes {
+    for number in 0..lives {
         let runner = world.spawn(world.watch_command(&[]).arg(&world.url));
         // A branch each, so that none supersedes another.
         commits.push(world.push(&format!("topic-{number}"), []));
@@ -92,12 +122,16 @@ fn survives_kills(world: &World, pushes: usize, longest_life: Duration) {
         serde_json::from_slice::<serde_json::Value>(&saved).expect("state.json opens");
     }
     assert_ne!(world.once(&[]).code, Some(2));
+    commits
+}
 
-    for commit in &commits {
-        let attempts = world.attempts(commit, "ci");
-        let (last, earlier) = attempts.split_last().unwrap_or_else(|| panic!("the check of {commit} is lost"));
-        earlier.iter().for_each(|check| _ = check.is("error", &["runner was killed"]));
-        let killed_twice = last.attempt == 2 && last.reason.has(&["runner was killed"]);
-        assert!(attempts.len() <= 2 && (last.status == "success" || killed_twice), "{attempts:#?}");
-    }
+/// Gives its attempts.
+#[track_caller]
+fn has_its_check(world: &World, commit: &str) -> Vec<Check> {
+    let attempts = world.attempts(commit, "ci");
+    let (last, earlier) = attempts.split_last().unwrap_or_else(|| panic!("the check of {commit} is lost"));
+    earlier.iter().for_each(|check| _ = check.is("error", &["runner was killed"]));
+    let killed_twice = last.attempt == 2 && last.reason.has(&["runner was killed"]);
+    assert!(attempts.len() <= 2 && (last.status == "success" || killed_twice), "{attempts:#?}");
+    attempts
 }

@@ -23,6 +23,7 @@ mod refresh;
 mod refs;
 mod released;
 mod remote;
+mod resuming;
 mod secrets;
 mod secrets_sealed;
 mod signals;

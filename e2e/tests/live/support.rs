@@ -43,11 +43,11 @@ pub fn ends(world: &World, runner: &mut Process, commit: &str, status: &str, cau
 /// The first attempt ended `error` for `cause`, and a second, let through its gate, passed.
 #[track_caller]
 pub fn is_retried(world: &World, runner: &mut Process, commit: &str, cause: &[&str]) {
-    world.result(commit, "ci").is("error", cause);
     runner.wait_for_log(cause);
     world.wait_for_check(&["--commit", commit], "is running again", |check| {
         check.attempt == 2 && check.status == "running"
     });
+    world.result(commit, "ci").is("error", cause);
     e2e::wait_until("the second attempt to end", || {
         world.open_gates();
         world.attempts(commit, "ci")[1].has_ended()

@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// Changes with any change to this file or to the frames. It matters for an agent given by `--agent`.
-pub const VERSION: u32 = 1;
+/// Changes with any change to this file or to the frames. A runner also meets older agents, given by `--agent` or
+/// left by the build before it, so a new message goes at the end of its enum, and a new field at the end of its message.
+pub const VERSION: u32 = 2;
 
 /// From the runner to the agent. Not `Debug`: a step holds secrets.
 #[derive(Serialize, Deserialize)]
 pub enum Command {
+    /// Only the first counts.
     Prepare(Setup),
     /// Followed by the archive's chunks and an [`Command::End`]; answered by [`Event::Unpacked`].
     Unpack(Inbound),
@@ -26,6 +28,9 @@ pub enum Command {
     },
     /// Answered by [`Event::Bye`] once no process of the run is left.
     Exit,
+    /// From a runner that has started anew. It overtakes the commands that have not begun, which are dropped, and
+    /// ends a transfer. A step goes on. Answered by [`Event::Resumed`] with the same number.
+    Resume(u64),
 }
 
 /// From the agent to the runner, which must not trust it.
@@ -43,6 +48,14 @@ pub enum Event {
     /// The agent cannot go on, through no fault of a step's.
     Fault(String),
     Bye,
+    /// Of the earlier commands, nothing more is to come but the running step's output and end.
+    Resumed {
+        number: u64,
+        /// A cancel has come, so only a step with `always` will start.
+        is_cancelled: bool,
+    },
+    /// So many bytes of output are missing here, since no runner was there to take them.
+    Dropped(u64),
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -52,6 +65,8 @@ pub struct Setup {
     pub artifacts: Vec<String>,
     /// When set, earlier workflows' artifacts are served on loopback to whoever shows this token.
     pub artifacts_token: Option<String>,
+    /// A silent runner may be gone for minutes, so a step's output is dropped rather than the step held up.
+    pub may_be_resumed: bool,
 }
 
 /// Each is a tar archive compressed with zstd. A cache comes before the checkout, so that tracked files win.

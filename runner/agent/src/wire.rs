@@ -27,6 +27,10 @@ pub enum Header {
     Hello {
         version: u64,
     },
+    /// Follows the greeting, from version 2 on: the number that a new command must have.
+    NextCommand(u64),
+    /// Follows that: the oldest event that the agent still has.
+    FirstEvent(u64),
     /// The sender has consumed this many messages.
     Ack {
         consumed: u64,
@@ -41,6 +45,8 @@ impl Header {
     pub fn encode(self) -> [u8; HEADER] {
         let (kind, number, length) = match self {
             Self::Hello { version } => (b'H', version, 0),
+            Self::NextCommand(number) => (b'C', number, 0),
+            Self::FirstEvent(number) => (b'E', number, 0),
             Self::Ack { consumed } => (b'A', consumed, 0),
             Self::Message { number, length } => (b'M', number, u32::try_from(length).unwrap_or(u32::MAX)),
         };
@@ -55,6 +61,8 @@ impl Header {
         let number = u64::from_be_bytes(number);
         match (kind, u32::from_be_bytes([a, b, c, d]) as usize) {
             (b'H', 0) => Ok(Self::Hello { version: number }),
+            (b'C', 0) => Ok(Self::NextCommand(number)),
+            (b'E', 0) => Ok(Self::FirstEvent(number)),
             (b'A', 0) => Ok(Self::Ack { consumed: number }),
             (b'M', length @ ..=MAX_BODY) => Ok(Self::Message { number, length }),
             _ => Err(invalid("a malformed frame")),
@@ -81,6 +89,15 @@ pub struct Outbox {
 }
 
 impl Outbox {
+    pub fn starting_at(first: u64) -> Self {
+        Self { first, ..Self::default() }
+    }
+
+    /// The number of the oldest message that is kept.
+    pub fn first(&self) -> u64 {
+        self.first
+    }
+
     pub fn push(&mut self, message: &impl Serialize) {
         let mut frame = postcard::to_extend(message, vec![0; HEADER]).expect("a message always serializes");
         let header = Header::Message { number: self.first + self.frames.len() as u64, length: frame.len() - HEADER };
@@ -128,6 +145,14 @@ pub struct Tally {
 }
 
 impl Tally {
+    pub fn starting_at(next: u64) -> Self {
+        Self { received: next, consumed: next, unacknowledged: 0 }
+    }
+
+    pub fn received(&self) -> u64 {
+        self.received
+    }
+
     /// Whether this message is the next one, rather than a repeat.
     pub fn is_new(&self, number: u64) -> io::Result<bool> {
         if number > self.received { Err(invalid("a gap in the messages")) } else { Ok(number == self.received) }
@@ -148,8 +173,13 @@ impl Tally {
     }
 
     pub fn ack(&mut self) -> [u8; HEADER] {
+        self.ack_up_to(u64::MAX)
+    }
+
+    /// The sender keeps the messages from `limit` on, even those that have been consumed.
+    pub fn ack_up_to(&mut self, limit: u64) -> [u8; HEADER] {
         self.unacknowledged = 0;
-        Header::Ack { consumed: self.consumed }.encode()
+        Header::Ack { consumed: self.consumed.min(limit) }.encode()
     }
 }
 

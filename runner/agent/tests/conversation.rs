@@ -1,6 +1,7 @@
 //! The real agent as a child process, with the test in the runner's place.
 
 use std::io::{Read, Write};
+use std::path::Path;
 use std::process::{Child, Command as Process, Stdio};
 use std::time::Duration;
 
@@ -39,14 +40,16 @@ impl Agent {
         self.send(&Command::Run(Step { index, script: script.into(), timeout, secrets: Vec::new(), always: false }));
     }
 
-    /// It acknowledges nothing.
+    /// Only what it reads is acknowledged.
     fn next(&mut self) -> Event {
         let (stdout, mut header) = (self.child.stdout.as_mut().unwrap(), [0; HEADER]);
         loop {
             stdout.read_exact(&mut header).unwrap();
-            if let Header::Message { length, .. } = Header::decode(header).unwrap() {
+            if let Header::Message { number, length } = Header::decode(header).unwrap() {
                 let mut body = vec![0; length];
                 stdout.read_exact(&mut body).unwrap();
+                // An agent that has ended reads no more.
+                let _ = self.child.stdin.as_ref().unwrap().write_all(&Header::Ack { consumed: number + 1 }.encode());
                 return wire::decode(&body).unwrap();
             }
         }
@@ -88,8 +91,12 @@ fn a_step_that_is_sent_twice_starts_once() {
 #[test]
 fn output_that_is_not_acknowledged_holds_the_step_back_while_its_timeout_runs() {
     let mut agent = Agent::start("60");
-    agent.step(0, "yes", 1);
+    agent.step(0, "echo $$ >pid; exec yes", 1);
 
+    let pid = || std::fs::read_to_string(agent.dir.path().join("pid")).ok().filter(|pid| pid.ends_with('\n'));
+    while pid().is_none_or(|pid| Path::new("/proc").join(pid.trim()).exists()) {
+        std::thread::sleep(Duration::from_millis(20));
+    }
     let (ending, output) = agent.finish();
 
     assert_eq!(ending, Ending::TimedOut);
@@ -119,4 +126,32 @@ fn an_agent_that_hears_nothing_ends_its_step_and_exits() {
 
     let pid = std::fs::read_to_string(agent.dir.path().join("pid")).unwrap();
     assert!(!std::path::Path::new("/proc").join(pid.trim()).exists());
+}
+
+#[test]
+fn a_resume_leaves_the_running_step_alone_and_drops_those_sent_ahead() {
+    let mut agent = Agent::start("60");
+    agent.step(0, "until test -e go; do sleep 0.05; done; echo went on", 60);
+    agent.step(1, "echo sent ahead", 60);
+    assert_eq!(agent.next(), Event::Started(0));
+
+    agent.send(&Command::Resume(7));
+
+    assert_eq!(agent.next(), Event::Resumed { number: 7, is_cancelled: false });
+    agent.send(&Command::Prepare(Setup::default()));
+    agent.step(1, "echo sent again", 60);
+    std::fs::write(agent.dir.path().join("go"), "").unwrap();
+    assert_eq!(agent.finish(), (Ending::Code(0), b"went on\n".to_vec()));
+    assert_eq!(agent.finish(), (Ending::Code(0), b"sent again\n".to_vec()));
+}
+
+#[test]
+fn a_resume_is_told_of_a_cancel() {
+    let mut agent = Agent::start("60");
+    agent.send(&Command::Cancel);
+    assert_eq!(agent.next(), Event::Halted);
+
+    agent.send(&Command::Resume(2));
+
+    assert_eq!(agent.next(), Event::Resumed { number: 2, is_cancelled: true });
 }

@@ -16,9 +16,11 @@ mod closing;
 mod context;
 mod deploys;
 mod facts;
+mod gate;
 mod io;
 mod logs;
 mod looks;
+mod ordering;
 mod planning;
 mod poll;
 mod proofs;
@@ -107,7 +109,7 @@ impl Engine {
             claims: Claimer::new(&settings.runner, settings.claim_timeout),
             reconciler: Reconciler::default(),
             queues: Queues::new(),
-            runs: Runs::default(),
+            runs: Runs::inherit(&state.board),
         };
         let publishing = Publishing {
             closer: Closer::default(),
@@ -158,8 +160,7 @@ impl Engine {
                     work.queues.forget_commits();
                     tracking.await_look(cx);
                 }
-                work.runs.ended(cx, &mut state.board, &id, end);
-                saver.request();
+                work.runs.ended(cx, &mut state.board, saver, &id, end);
             }
             Input::Cleared { id, is_disk_full } => work.runs.cleared(cx, &mut state.board, &id, is_disk_full),
             Input::Closed(id, log) => publishing.closer.closed(&mut state.board, id, log),
@@ -239,18 +240,20 @@ impl Engine {
         // A remote that hangs must not hold up a drain.
         let is_looking = remote.looks.is_under_way() && cx.is_working();
         let is_under_way = is_looking
-            || !work.runs.is_empty()
+            || work.runs.is_under_way(&cx.host.life)
             || cx.facts.asked() > 0
             || work.claims.is_under_way()
             || work.queues.is_under_way()
             || publishing.closer.is_busy()
             || publishing.results.is_under_way()
             || publishing.logs.is_under_way() && !self.tracking.leaves_logs;
-        if is_under_way || !self.saver.is_settled(&self.state) {
+        let is_out_of_time = self.tracking.leaves_all;
+        if is_under_way && !is_out_of_time || !self.saver.is_settled(&self.state) {
             return None;
         }
 
-        let is_stuck = self.blocking_troubles().next().is_some() || self.tracking.is_blind(cx, &remote.looks);
+        let is_stuck =
+            is_out_of_time || self.blocking_troubles().next().is_some() || self.tracking.is_blind(cx, &remote.looks);
         if !is_stuck && (self.owes_the_remote() || cx.is_working() && self.expects_work()) {
             return None;
         }

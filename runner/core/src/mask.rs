@@ -57,6 +57,24 @@ impl Masker {
     pub fn flush(&mut self, out: &mut Vec<u8>) {
         let held = std::mem::take(&mut self.held);
         self.scan(&held, false, out);
+        self.covered = 0;
+    }
+
+    /// Some of the stream is missing here. Either side of the gap may hold part of a secret, so both lose a little.
+    pub fn skip_gap(&mut self) {
+        self.held.clear();
+        self.covered = self.long.iter().chain(&self.short).map(Form::longest_fit).max().unwrap_or(0);
+    }
+
+    /// How many bytes it holds back, and how many of those or of the next are masked already. That tells nothing of
+    /// the bytes, and is all that [`Self::carry_on`] needs besides them.
+    pub fn backlog(&self) -> (usize, usize) {
+        (self.held.len(), self.covered)
+    }
+
+    /// For a new masker, which is then given the bytes that the old one held back.
+    pub fn carry_on(&mut self, covered: usize) {
+        self.covered = covered;
     }
 
     fn scan(&mut self, text: &[u8], more_may_come: bool, out: &mut Vec<u8>) {

@@ -78,6 +78,17 @@ names! {
     RunnerName;
     /// What a claim is on: one attempt at a check, or one queue.
     ClaimKey;
+    /// Fit for a Job, a label or a container.
+    SandboxName;
+}
+
+impl SandboxName {
+    /// Recognisable to a person, and valid as a DNS label whatever the workflow is called.
+    pub fn new(workflow: &str, random: u64) -> Self {
+        let words = workflow.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+        let slug: String = words.flat_map(|word| word.chars().chain(['-'])).take(24).collect();
+        format!("knotless-{}-{:010x}", slug.to_lowercase().trim_end_matches('-'), random >> 24).into()
+    }
 }
 
 impl RefName {

@@ -220,6 +220,9 @@ pub struct Profile {
     /// Grows with each profile. The first release wrote none.
     #[serde(default)]
     pub sequence: Option<u64>,
+    /// It was finishing its runs and starting no others. It stays so until the runner's next start.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub draining: bool,
 }
 
 impl Record for Profile {

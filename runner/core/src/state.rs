@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::board::Board;
 use crate::check::Target;
 use crate::ledger::SecretRecord;
-use crate::names::{ClaimKey, RefName};
+use crate::names::{ClaimKey, RefName, SandboxName};
 use crate::oid::Oid;
 use crate::queue::Queue;
 use crate::time::Timestamp;
@@ -49,6 +49,11 @@ pub struct RepoState {
 }
 
 impl RepoState {
+    /// Those that a start must not clear away, since their runs may be resumed.
+    pub fn sandboxes(&self) -> impl Iterator<Item = SandboxName> {
+        self.board.iter().filter_map(|work| Some(work.sandbox()?.name.clone()))
+    }
+
     /// Always grows. It follows the time, so that it does so even after the state is restored from a backup.
     pub(crate) fn tick(&mut self, now: Timestamp) -> u64 {
         self.clock = now.millis().max(self.clock + 1);

@@ -39,6 +39,8 @@ pub struct Checker {
     passed: HashSet<CheckId>,
     tested: HashSet<(Oid, String)>,
     failed: HashSet<CheckId>,
+    /// The steps that each machine has begun, while its disk can know of them.
+    steps: HashSet<(usize, CheckId, usize)>,
     /// The heads that had landed, and that a mirror lacked when it was asked about them.
     pub lost_heads: HashSet<Oid>,
     /// The pulls, at their heads, that have a fault of their own.
@@ -59,6 +61,7 @@ pub struct Checker {
 #[derive(Clone, Copy, Default)]
 pub struct Totals {
     pub runs: u64,
+    pub resumed: u64,
     pub faults: u64,
     pub deploys: u64,
     pub landings: u64,
@@ -158,6 +161,13 @@ impl Checker {
         self.runs.push(order.clone());
     }
 
+    pub fn step_began(&mut self, machine: usize, order: &RunOrder, step: usize) {
+        let id = &order.check;
+        if !self.steps.insert((machine, id.clone(), step)) && !self.may_have_vanished(&id.target.commit) {
+            self.violated(format!("step {step} of {id} begins twice"));
+        }
+    }
+
     pub fn run_passed(&mut self, id: &CheckId, commit: &Oid) {
         self.passed.insert(id.clone());
         self.tested.insert((commit.clone(), id.workflow.clone()));
@@ -225,6 +235,7 @@ impl Checker {
     pub fn state_lost(&mut self, machine: usize, remote: &Remote) {
         self.may_lose_logs = true;
         self.has_lost_mirror = true;
+        self.steps.retain(|(on, ..)| *on != machine);
         // What a remote that has been emptied is given, it loses when it is restored.
         let lasting = remote.backup.as_ref().unwrap_or(&remote.refs);
         let has_claims = lasting.claims.is_some();
@@ -243,6 +254,7 @@ impl Checker {
         before: Option<&ChecksTree>,
         records: &[(Oid, Vec<Check>)],
         profile: &Profile,
+        agent_timeout: Duration,
     ) {
         let checks = records.iter().flat_map(|(_, checks)| checks);
         let mut passes = checks.filter(|check| check.status == Status::Success && check.cause != Some(Kind::Skipped));
@@ -261,8 +273,10 @@ impl Checker {
                 && checks.iter().any(|check| !old.contains(check))
                 && checks.iter().all(|check| old.contains(check) || is_minor(check))
         };
-        let says_it_lives = profile.alive_until.distance(old.alive_until) >= Duration::from_secs(115);
-        let has_news = (&old.batches, &old.pauses) != (&profile.batches, &profile.pauses) || says_it_lives;
+        let says_it_lives = profile.alive_until.distance(old.alive_until) + Duration::from_secs(5) >= agent_timeout / 5;
+        let has_news = (&old.batches, &old.pauses, old.draining)
+            != (&profile.batches, &profile.pauses, profile.draining)
+            || says_it_lives;
         if last.is_some() && !has_news && !records.is_empty() && records.iter().all(is_progress) {
             self.spend_ration(machine, now);
         }

@@ -3,6 +3,7 @@
 mod faults;
 mod mirror;
 mod pushes;
+mod resuming;
 mod sandbox;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -17,6 +18,7 @@ use knotless_core::time::{Moment, Now, Timestamp};
 use knotless_core::trust::Key;
 
 use self::mirror::Mirror;
+use self::resuming::LeftSandbox;
 use self::sandbox::Sandbox;
 use crate::git::hash;
 use crate::records::key_of;
@@ -28,6 +30,8 @@ pub const EPOCH: u64 = 1_800_000_000_000;
 /// A runner's command line.
 #[derive(Clone)]
 pub struct Flags {
+    /// As under Kubernetes and Docker, and not under the shell.
+    pub sandboxes_last: bool,
     pub pulls: bool,
     pub jobs: usize,
     pub batch_max: usize,
@@ -43,6 +47,7 @@ pub struct Flags {
 impl Default for Flags {
     fn default() -> Self {
         Self {
+            sandboxes_last: false,
             pulls: true,
             jobs: 4,
             batch_max: 8,
@@ -63,6 +68,8 @@ pub struct Machine {
     pub disk: Disk,
     backup: Option<Disk>,
     pub process: Option<Process>,
+    /// The sandboxes that no process is attached to.
+    pub left: BTreeMap<CheckId, LeftSandbox>,
     lives: u64,
     exit: Option<Exit>,
     /// How far its wall clock is ahead, in milliseconds.
@@ -136,6 +143,7 @@ impl World {
                 disk: Disk::default(),
                 backup: None,
                 process: None,
+                left: BTreeMap::new(),
                 lives: 0,
                 exit: None,
                 skew: 0,
@@ -199,6 +207,7 @@ impl World {
         let stored =
             machine.disk.state.as_deref().map(|state| serde_json::to_string(state).expect("a state serializes"));
         let state = stored.map(|text| serde_json::from_str(&text).expect("a stored state opens")).unwrap_or_default();
+        machine.clear_strays(&state);
         let flags = &machine.flags;
         let settings = Settings {
             runner: machine.name.clone(),
@@ -209,6 +218,7 @@ impl World {
             requests_ref: "refs/knotless/requests",
             recipient: format!("age-{runner}"),
             is_local: flags.is_local,
+            sandboxes_last: flags.sandboxes_last,
             pulls: flags.pulls,
             once: flags.once,
             batch_max: flags.batch_max,
@@ -325,6 +335,7 @@ impl World {
         let host = Host {
             life: process.life.clone(),
             slots: machine.flags.jobs,
+            has_runs: !process.sandboxes.is_empty(),
             disk_full: (machine.disk.room != Room::Plenty).then(|| "--disk-floor keeps more".to_owned()),
             credentials: Credentials {
                 fingerprint: machine.token.to_string().into(),
@@ -350,7 +361,7 @@ impl World {
         match exit {
             Some(exit) => {
                 tell!(self, "{} exits: {exit:?}", self.machines[index].name);
-                self.machines[index].process = None;
+                self.end_process(index);
                 self.machines[index].exit = Some(exit);
             }
             None => self.wake(index, next_wake),
@@ -368,7 +379,9 @@ impl World {
             Effect::PushLogs(update) => self.push_logs(index, update),
             Effect::Append { parent, actions, repository } => self.append(index, parent, actions, repository),
             Effect::Land(batch, _) => self.land(index, batch),
+            Effect::Start(order) if order.resumed.is_some() => self.resume_run(index, *order),
             Effect::Start(order) => self.start_run(index, *order),
+            Effect::Clear(id, _) => self.clear_run(index, &id),
             Effect::Signal(id, signal) => self.signal_run(index, &id, signal),
             Effect::Expose(id, answer) => self.expose_run(index, &id, answer.map(drop)),
             Effect::Close(check) => self.close_log(index, *check),

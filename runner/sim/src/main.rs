@@ -41,6 +41,7 @@ fn play(first: u64, seeds: u64) -> bool {
             let report = simulate(first.wrapping_add(seed), false);
             let (totals, violations) = &mut *found.lock().expect("no thread panics here");
             totals.runs += report.totals.runs;
+            totals.resumed += report.totals.resumed;
             totals.faults += report.totals.faults;
             totals.deploys += report.totals.deploys;
             totals.landings += report.totals.landings;
@@ -53,7 +54,7 @@ fn play(first: u64, seeds: u64) -> bool {
         }
     });
 
-    let (Totals { runs, faults, deploys, landings }, mut violations) =
+    let (Totals { runs, resumed, faults, deploys, landings }, mut violations) =
         found.into_inner().expect("no thread panics here");
     violations.sort();
     for (seed, violation) in violations.iter().take(SHOWN) {
@@ -64,7 +65,8 @@ fn play(first: u64, seeds: u64) -> bool {
     }
     let violations = violations.len();
     println!(
-        "{seeds} seeds, {runs} runs, {deploys} deploys, {landings} landings, {faults} faults, {violations} violations"
+        "{seeds} seeds, {runs} runs, {resumed} resumed, {deploys} deploys, {landings} landings, {faults} faults, \
+         {violations} violations"
     );
     violations == 0
 }

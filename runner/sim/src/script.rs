@@ -17,7 +17,7 @@ use knotless_core::check::{CheckId, Event};
 
 use crate::git::Tree;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Outcome {
     pub takes: Duration,
     pub prints: u64,

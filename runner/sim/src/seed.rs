@@ -100,8 +100,19 @@ fn set_up(world: &mut World) -> Cast {
     let claim_timeout = Duration::from_secs([30, 120][world.rng.usize(..2)]);
     for runner in runners {
         let (jobs, batch_max) = (world.rng.usize(1..=5), world.rng.usize(1..=8));
+        let sandboxes_last = world.rng.u8(..4) > 0;
+        let agent_timeout = Duration::from_secs([120, 600][world.rng.usize(..2)]);
         let flags = world.flags(runner);
-        *flags = crate::Flags { jobs, batch_max, is_local, sweep, claim_timeout, ..flags.clone() };
+        *flags = crate::Flags {
+            sandboxes_last,
+            agent_timeout,
+            jobs,
+            batch_max,
+            is_local,
+            sweep,
+            claim_timeout,
+            ..flags.clone()
+        };
         world.spawn(runner);
     }
     world.advance(Duration::from_secs(10));
@@ -256,10 +267,11 @@ fn inject_fault(world: &mut World, cast: &Cast, kind: u8) {
             restart(world);
         }
         2 => {
-            match world.rng.u8(..4) {
+            match world.rng.u8(..7) {
                 0 => world.cancel_runs(runner, Cause::Interrupted),
                 1 => world.cancel_runs(runner, Cause::DrainTimeout),
-                _ => world.drain(runner),
+                2 | 3 => world.drain(runner),
+                _ => world.hand_over(runner),
             }
             restart(world);
         }

@@ -217,6 +217,11 @@ impl World {
         self.attempts(commit, workflow).pop().unwrap_or_else(|| panic!("{} has no check {workflow}", commit.short()))
     }
 
+    /// What readers of the remote are told.
+    pub fn is_shown_draining(&self, runner: &str) -> bool {
+        self.remote.profiles().any(|profile| *profile.runner == *runner && profile.draining)
+    }
+
     /// How much of its log the remote has.
     pub fn log_bytes(&self, check: &Check) -> u64 {
         self.remote.log_bytes(check).unwrap_or(0)

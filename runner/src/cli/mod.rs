@@ -15,6 +15,7 @@ mod trust;
 mod try_out;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -39,6 +40,9 @@ struct Cli {
     command: Option<Command>,
     #[command(flatten)]
     watch: WatchFlags,
+    /// For the installer. It is no subcommand, since an older build would take that for a repository.
+    #[arg(long, hide = true, exclusive = true)]
+    handover_format: bool,
 }
 
 #[derive(Subcommand)]
@@ -94,7 +98,15 @@ pub fn main() -> ExitCode {
     }
     // The work is mostly waiting, and each further thread costs a small host memory.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
-    let passed = runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(dispatch(cli)));
+    let passed = runtime.map_err(Into::into).and_then(|runtime| {
+        let may_hand_over = cli.command.is_none() && !cli.watch.once;
+        let passed = runtime.block_on(dispatch(cli));
+        // A chore that is still at work, such as expiring old logs, must not hold that up.
+        if may_hand_over {
+            runtime.shutdown_timeout(Duration::from_millis(200));
+        }
+        passed
+    });
     match passed.and_then(|passed| terminal::ensure_written().map(|()| passed)) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::from(1),
@@ -107,12 +119,16 @@ pub fn main() -> ExitCode {
 
 /// Tells whether all went well.
 async fn dispatch(cli: Cli) -> Result<bool> {
+    if cli.handover_format {
+        say!("{}", crate::driver::handover_format());
+        return Ok(true);
+    }
     let Some(command) = cli.command else { return Ok(crate::watch(Options(cli.watch)).await?.passed()) };
     match command {
-        Command::Try(command) => return command.run().await,
+        Command::Try(command) => return Box::pin(command.run()).await,
         Command::Lint(command) => return command.run(),
         Command::Checks(command) => return command.run().await,
-        Command::Doctor(command) => return command.run().await,
+        Command::Doctor(command) => return Box::pin(command.run()).await,
         Command::Rerun(command) => command.run().await?,
         Command::Pull(command) => command.run().await?,
         Command::Show(command) => command.run().await?,

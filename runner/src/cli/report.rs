@@ -6,7 +6,8 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use clap::Args;
 use knotless_core::cause::Cause;
-use knotless_core::check::{Check, CheckId, Event, Target};
+use knotless_core::check::{Check, CheckId, Event, Status, Target};
+use knotless_core::names::RunnerName;
 use knotless_core::oid::{Oid, full_ref, short_ref};
 use knotless_core::text;
 use serde_json::{Value, json};
@@ -103,7 +104,15 @@ impl Subject {
         let unverified = (!verified).then(|| {
             "these checks are unverified: with no .knotless/trust.yml, any pusher may have written them".to_owned()
         });
-        Ok(Report { checks, verified, remarks: ignored.chain(unverified).collect() })
+        let is_awaited = |runner: &RunnerName| {
+            checks.is_empty() || checks.iter().any(|check| check.status == Status::Queued && check.runner == *runner)
+        };
+        let draining = profiles.iter().filter(|profile| profile.draining && is_awaited(&profile.runner));
+        let draining = draining.map(|profile| {
+            format!("the runner {} is draining or has stopped: new runs wait for its next start", profile.runner)
+        });
+        let remarks = ignored.chain(unverified).chain(draining).collect();
+        Ok(Report { checks, verified, remarks })
     }
 
     async fn locate(&self, session: &mut Session) -> Result<Located> {

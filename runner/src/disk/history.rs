@@ -88,6 +88,21 @@ impl RunDir {
         self.0.join("log")
     }
 
+    /// The end of a log that is over half its limit, while its run lasts.
+    pub fn log_tail(&self) -> PathBuf {
+        self.0.join("log.tail")
+    }
+
+    pub fn checkpoint(&self) -> PathBuf {
+        self.0.join("checkpoint.json")
+    }
+
+    /// Once the run can no longer be resumed.
+    pub fn forget_checkpoint(&self) {
+        let _ = fs::remove_file(self.checkpoint());
+        let _ = fs::remove_file(self.log_tail());
+    }
+
     pub fn artifacts(&self) -> PathBuf {
         self.0.join("artifacts.tar.zst")
     }

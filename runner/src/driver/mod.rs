@@ -1,6 +1,7 @@
 //! The runner's main job. Each repository has a task that owns its engine and carries out what the engine decides.
 
 mod answers;
+mod checkpoint;
 mod disk_gauge;
 mod effects;
 mod metrics;
@@ -23,6 +24,7 @@ use sd_notify::NotifyState;
 use tokio::task::JoinSet;
 use tracing::info;
 
+pub(crate) use self::checkpoint::handover_format;
 use self::repository::Repository;
 use self::runner::Runner;
 use self::signals::Signals;
@@ -31,7 +33,10 @@ use crate::options::{Options, WatchFlags};
 use crate::util::lock;
 use crate::web;
 
-/// Watches the repositories and runs their checks, until SIGTERM or SIGINT or, with [`Options::once`], until all
+/// The next start removes whatever is left.
+const CLEANUP_IN_HANDOVER: Duration = Duration::from_millis(200);
+
+/// Watches the repositories and runs their checks, until a signal ends it or, with [`Options::once`], until all
 /// that is due is done. It needs a multi-threaded Tokio runtime.
 pub async fn watch(options: Options) -> Result<Summary, Error> {
     serve(options.0).await.map_err(Error)
@@ -77,12 +82,14 @@ async fn serve(flags: WatchFlags) -> anyhow::Result<Summary> {
     services.spawn(signals.obey(runner.clone()));
     services.spawn(feed_watchdog(repositories.clone()));
     services.spawn(expire_history(runner.clone()));
+    if !runner.context.backend.runs_on_host() {
+        let _ = sd_notify::notify(&[NotifyState::Status(&handover_format())]);
+    }
     let _ = sd_notify::notify(&[NotifyState::Ready]);
 
-    let mut tasks = JoinSet::new();
-    for repository in repositories {
-        tasks.spawn(async { RepoTask::new(repository).run().await });
-    }
+    // All are made before any runs, so that no new run takes the slot of one that is to be resumed.
+    let tasks: Vec<_> = repositories.into_iter().map(RepoTask::new).collect();
+    let mut tasks: JoinSet<_> = tasks.into_iter().map(RepoTask::run).collect();
     let mut passed = true;
     let mut reached = false;
     while let Some(exit) = tasks.join_next().await {
@@ -92,7 +99,8 @@ async fn serve(flags: WatchFlags) -> anyhow::Result<Summary> {
         reached |= exit.reached;
     }
 
-    runner.context.backend.close().await;
+    let patience = if *runner.life.borrow() == Life::HandingOver { CLEANUP_IN_HANDOVER } else { Duration::MAX };
+    let _ = tokio::time::timeout(patience, runner.context.backend.close()).await;
     if *runner.life.borrow() != Life::Working {
         info!("handed over: the next start picks up whatever was waiting");
         return Ok(Summary { passed: passed || !runner.flags.once });

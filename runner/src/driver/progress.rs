@@ -8,11 +8,13 @@ use futures::future::BoxFuture;
 use knotless_core::cause::{Cause, Verdict};
 use knotless_core::check::Check;
 use knotless_core::engine::{Input, Permit, Progress};
+use knotless_core::names::SandboxName;
 use tokio::sync::{Notify, mpsc, watch};
 
+use super::checkpoint::{Checkpoint, Keeper};
 use super::metrics;
 use crate::run::log::Log;
-use crate::run::{CacheUse, RunReporter};
+use crate::run::{CacheUse, RunReporter, Standing};
 use crate::status::metrics::Metrics;
 use crate::util::{host_failure, lock};
 
@@ -23,14 +25,16 @@ const LOG_TICK: Duration = Duration::from_millis(500);
 pub struct ProgressFeed {
     pub check: Mutex<Check>,
     log: PathBuf,
+    /// Unless the run cannot outlive the runner.
+    pub keeper: Option<Keeper>,
     inbox: mpsc::UnboundedSender<Input>,
     changed: Notify,
     sent: Mutex<Option<Progress>>,
 }
 
 impl ProgressFeed {
-    pub fn new(check: Check, log: PathBuf, inbox: mpsc::UnboundedSender<Input>) -> Self {
-        Self { check: Mutex::new(check), log, inbox, changed: Notify::new(), sent: Mutex::default() }
+    pub fn new(check: Check, log: PathBuf, keeper: Option<Keeper>, inbox: mpsc::UnboundedSender<Input>) -> Self {
+        Self { check: Mutex::new(check), log, keeper, inbox, changed: Notify::new(), sent: Mutex::default() }
     }
 
     pub async fn keep_sending<T>(&self) -> T {
@@ -43,7 +47,8 @@ impl ProgressFeed {
     /// Unless nothing has changed.
     pub fn send(&self) {
         let Check { id, status, reason, timeline, steps, artifacts, .. } = lock(&self.check).clone();
-        let log_bytes = self.log.metadata().map_or(0, |file| file.len());
+        let log_bytes =
+            self.keeper.as_ref().map_or_else(|| self.log.metadata().map_or(0, |file| file.len()), Keeper::log_bytes);
         let progress = Progress { status, reason, timeline, steps, artifacts, log_bytes };
 
         if lock(&self.sent).replace(progress.clone()).as_ref() != Some(&progress) {
@@ -54,6 +59,7 @@ impl ProgressFeed {
 
 pub struct EngineReporter<'a> {
     pub feed: &'a ProgressFeed,
+    pub sandbox: &'a SandboxName,
     pub log: Log,
     /// The engine's answers to [`Input::Exposing`].
     pub answers: mpsc::UnboundedReceiver<Result<Permit, Verdict>>,
@@ -80,6 +86,9 @@ impl RunReporter for EngineReporter<'_> {
             // The answer to a question that was given up permits nothing.
             while self.answers.try_recv().is_ok() {}
 
+            if let Some(keeper) = &self.feed.keeper {
+                keeper.flush().await;
+            }
             self.feed.send();
             let id = lock(&self.feed.check).id.clone();
             let _ = self.feed.inbox.send(Input::Exposing { id, finishing });
@@ -89,5 +98,16 @@ impl RunReporter for EngineReporter<'_> {
 
     fn moved_cache(&mut self, moved: CacheUse) {
         self.metrics.send_modify(|metrics| metrics::count_cache(metrics, &moved));
+    }
+
+    fn reached(&mut self, standing: &Standing, bytes: usize) {
+        if let Some(keeper) = &self.feed.keeper {
+            let (sandbox, check) = (self.sandbox.clone(), lock(&self.feed.check).clone());
+            keeper.offer(Checkpoint { sandbox, standing: standing.clone(), log: self.log.mark(), check }, bytes);
+        }
+    }
+
+    fn first_needed(&self) -> Option<watch::Receiver<u64>> {
+        self.feed.keeper.as_ref().map(|keeper| keeper.first_needed.subscribe())
     }
 }

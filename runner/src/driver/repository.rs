@@ -80,6 +80,7 @@ impl Repository {
             requests_ref: records::REQUESTS,
             recipient: keys.recipient(&remotes.code),
             is_local: remotes.records().is_local(),
+            sandboxes_last: !self.runner.context.backend.runs_on_host(),
             pulls: flags.pulls,
             once: flags.once,
             batch_max: flags.batch_max.into(),

@@ -12,26 +12,38 @@ use knotless_core::oid::short_ref;
 use super::repository::Repository;
 use crate::disk::{CacheKey, Disk};
 use crate::mirror::checkout::{self, MirrorCheckout};
-use crate::run::{CachePlan, Checkout, CheckoutSource, RunSpec};
+use crate::run::{CachePlan, Checkout, CheckoutSource, Resumed, RunSpec, Standing};
 use crate::secrets::Granted;
 
-pub async fn make(repository: &Arc<Repository>, mut order: RunOrder) -> Result<RunSpec, Cause> {
+pub async fn make(
+    repository: &Arc<Repository>,
+    mut order: RunOrder,
+    standing: Option<Standing>,
+) -> Result<RunSpec, Cause> {
     let mirror = repository.mirror();
     let checkout =
         MirrorCheckout { git: mirror.git.clone(), refs: mirror.code_refs(), commit: order.source.commit.clone() };
-    let secrets = match order.secrets.take() {
-        Some(scope) => repository.grant(scope).await?,
-        None => Granted::new(),
+    let granted = match order.secrets.take() {
+        Some(scope) => repository.grant(scope).await,
+        None => Ok(Granted::new()),
     };
+    let (secrets, grant_failure) = match granted {
+        Err(cause) if order.resumed.is_some() => (Granted::new(), Some(cause)),
+        granted => (granted?, None),
+    };
+
+    let inputs = order.inputs.iter().map(|earlier| input(repository, earlier, order.resumed.is_some()));
 
     Ok(RunSpec {
         repository: repository.remotes().code.slug(),
         checkout: Box::new(checkout),
         cache: cache_plan(repository, &order, &secrets),
-        inputs: order.inputs.iter().map(|earlier| input(repository, earlier)).collect::<Result<_, _>>()?,
+        inputs: inputs.collect::<Result<_, _>>()?,
         artifacts: repository.run_dir(&order.check).artifacts(),
         secrets,
         check: order.check,
+        sandbox: order.sandbox,
+        resumed: order.resumed.map(|age| Resumed { age, standing, grant_failure }),
         workflow: order.workflow,
         source: order.source,
     })
@@ -43,10 +55,11 @@ impl CheckoutSource for MirrorCheckout {
     }
 }
 
-fn input(repository: &Repository, earlier: &Check) -> Result<(String, PathBuf), Cause> {
+fn input(repository: &Repository, earlier: &Check, is_resumed: bool) -> Result<(String, PathBuf), Cause> {
     let name = &earlier.id.workflow;
     let archive = repository.run_dir(&earlier.id).artifacts();
-    if archive.exists() {
+    // A resumed run most likely has them already.
+    if is_resumed || archive.exists() {
         return Ok((name.clone(), archive));
     }
     let runner = &earlier.runner;

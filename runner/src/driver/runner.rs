@@ -63,8 +63,9 @@ impl Runner {
         let state_dir = flags.state.path()?;
         let store = Arc::new(Store::open(&state_dir)?);
         let keys = Arc::new(Keys::open(&state_dir)?);
-        let backend = Backend::open(&flags.sandbox, &store.instance).await?;
         let names: Vec<_> = remotes.iter().map(Remote::to_string).collect();
+        let left: Vec<_> = names.iter().flat_map(|name| store.load(name).sandboxes().collect::<Vec<_>>()).collect();
+        let backend = Backend::open(&flags.sandbox, &store.instance, &left).await?;
         let disk = Disk::open(&state_dir, flags.disk_floor, flags.cache_max, &names);
         let disk = disk.with_context(|| format!("cannot use the state folder {}", state_dir.display()))?;
 
@@ -105,7 +106,14 @@ impl Runner {
             state_dir: self.state_dir.clone(),
         };
         let cluster = self.context.backend.cluster().cloned();
-        RunnerStatus::new(settings, repositories, self.metrics.subscribe(), self.context.disk.clone(), cluster)
+        RunnerStatus::new(
+            settings,
+            repositories,
+            self.metrics.subscribe(),
+            self.life.subscribe(),
+            self.context.disk.clone(),
+            cluster,
+        )
     }
 }
 

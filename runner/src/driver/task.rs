@@ -41,12 +41,16 @@ pub struct RepoTask {
 }
 
 impl RepoTask {
+    /// It takes the slots of the runs that an earlier life has left.
     pub fn new(repository: Arc<Repository>) -> Self {
         let (to_inbox, inbox) = mpsc::unbounded_channel();
         let epoch = Instant::now();
+        let engine = Engine::new(repository.settings(), repository.runner.store.load(&repository.name));
+        let mut slots = Slots::new(repository.runner.slots.clone());
+        slots.top_up(engine.slots_in_use(), 0);
         Self {
-            engine: Engine::new(repository.settings(), repository.runner.store.load(&repository.name)),
-            slots: Slots::new(repository.runner.slots.clone()),
+            engine,
+            slots,
             repository,
             epoch,
             under_way: JoinSet::new(),
@@ -111,9 +115,6 @@ impl RepoTask {
 
         let mut next = first.or_else(|| self.inbox.try_recv().ok());
         while let Some(input) = next {
-            if let Input::Cleared { id, .. } = &input {
-                self.runs.remove(id);
-            }
             self.engine.handle(self.now(), input);
             next = self.inbox.try_recv().ok();
         }
@@ -122,6 +123,7 @@ impl RepoTask {
         let host = Host {
             life: runner.life.borrow().clone(),
             slots: self.slots.top_up(self.engine.slots_in_use(), self.engine.slots_wanted()),
+            has_runs: runner.slots.available_permits() < runner.flags.jobs.into(),
             disk_full: runner.disk_gauge.full.borrow().clone(),
             credentials: runner.credentials(),
         };
@@ -162,7 +164,11 @@ impl RepoTask {
                 let id = order.check.clone();
                 let (handle, run) = runs::start(repository, order, self.to_inbox.clone());
                 self.runs.insert(id, handle);
-                self.under_way.spawn(run);
+                self.spawn(run);
+            }
+            Effect::Clear(id, sandbox) => {
+                let run = self.runs.remove(&id);
+                self.spawn(runs::clear(repository, id, sandbox, run));
             }
             Effect::Signal(id, signal) => {
                 if let Some(run) = self.runs.get(&id) {

@@ -14,7 +14,7 @@ use knotless_agent::wire::{self, CHUNK, HEADER, Header};
 use knotless_core::cause::Cause;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 
-use super::Pipe;
+use super::{Greeting, Pipe};
 use crate::awake::timeout;
 
 pub const AGENT_DIR: &str = "/.knotless";
@@ -90,21 +90,35 @@ impl Agent {
 }
 
 pub async fn greet(mut pipe: Pipe) -> Result<Pipe, String> {
-    let mut header = [0; HEADER];
-    let greeted = async {
-        timeout(ANSWER_WITHIN, pipe.read.read_exact(&mut header)).await??;
-        match Header::decode(header)? {
-            Header::Hello { version } if version == u64::from(protocol::VERSION) => Ok(()),
-            _ => {
-                Err(wire::invalid("the agent speaks another version of the protocol; rebuild the one given by --agent"))
-            }
+    match timeout(ANSWER_WITHIN, read_greeting(&mut pipe)).await.flatten() {
+        Ok(greeting) => {
+            pipe.greeting = greeting;
+            Ok(pipe)
         }
-    };
-
-    match greeted.await {
-        Ok(()) => Ok(pipe),
         Err(error) => Err(pipe.explain(&error).await),
     }
+}
+
+async fn read_greeting(pipe: &mut Pipe) -> io::Result<Option<Greeting>> {
+    let foreign =
+        || wire::invalid("the agent speaks another version of the protocol; rebuild the one given by --agent");
+    match read_header(pipe).await? {
+        Header::Hello { version: 1 } => return Ok(None),
+        Header::Hello { version } if version == u64::from(protocol::VERSION) => {}
+        _ => return Err(foreign()),
+    }
+    match (read_header(pipe).await?, read_header(pipe).await?) {
+        (Header::NextCommand(next_command), Header::FirstEvent(first_event)) => {
+            Ok(Some(Greeting { next_command, first_event }))
+        }
+        _ => Err(foreign()),
+    }
+}
+
+async fn read_header(pipe: &mut Pipe) -> io::Result<Header> {
+    let mut header = [0; HEADER];
+    pipe.read.read_exact(&mut header).await?;
+    Header::decode(header)
 }
 
 /// The container's own script. Kubernetes rewrites `$$` and `$(`, so it has neither.
@@ -125,4 +139,29 @@ pub fn missing_tool(image: &str, message: &str) -> Option<Cause> {
         None => return None,
     };
     Some(Cause::MissingTool { image: image.to_owned(), tool: tool.to_owned() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn greeted(headers: Vec<Header>) -> Result<Pipe, String> {
+        let bytes: Vec<u8> = headers.into_iter().flat_map(Header::encode).collect();
+        greet(Pipe::new(io::Cursor::new(bytes), tokio::io::sink(), async |_| {})).await
+    }
+
+    #[tokio::test]
+    async fn the_first_releases_agent_is_accepted_as_one_that_cannot_be_resumed() {
+        let mut pipe = greeted(vec![Header::Hello { version: 1 }, Header::Ack { consumed: 0 }]).await.unwrap();
+
+        assert!(pipe.greeting.is_none());
+        assert!(matches!(read_header(&mut pipe).await.unwrap(), Header::Ack { .. }));
+    }
+
+    #[tokio::test]
+    async fn a_newer_agent_is_refused() {
+        let refusal = greeted(vec![Header::Hello { version: u64::from(protocol::VERSION) + 1 }]).await.err();
+
+        assert!(refusal.unwrap().contains("another version of the protocol"));
+    }
 }

@@ -3,11 +3,13 @@
 use std::ffi::OsStr;
 use std::process::Stdio;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::anyhow;
 use knotless_core::cause::Cause;
 use knotless_core::check::Phase;
+use knotless_core::names::SandboxName;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::sync::{Mutex, watch};
@@ -16,7 +18,7 @@ use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::bootstrap::{self, AGENT_DIR, WORK_DIR};
-use super::{BackendConfig, Pipe, SandboxSpec, Waiting};
+use super::{BackendConfig, Found, Pipe, SandboxSpec, Waiting};
 use crate::awake::{Stopwatch, timeout};
 
 const LABEL: &str = "knotless-run/instance";
@@ -24,10 +26,10 @@ const CALL_WITHIN: Duration = Duration::from_secs(60);
 const ATTACH_WITHIN: Duration = Duration::from_secs(30);
 
 /// Proves that there is an engine, and removes what an earlier life of this runner left in it.
-pub(super) async fn open(instance: &str) -> anyhow::Result<()> {
-    let listed = docker(["ps", "--all", "--quiet", "--filter", &format!("label={LABEL}={instance}")]).await;
+pub(super) async fn open(instance: &str, spared: &[SandboxName]) -> anyhow::Result<()> {
+    let listed = docker(["ps", "--all", "--format={{.Names}}", "--filter", &format!("label={LABEL}={instance}")]).await;
     let left = listed.map_err(|why| anyhow!("--executor docker cannot reach an engine: {why}"))?;
-    for container in left.lines() {
+    for container in left.lines().filter(|name| !spared.iter().any(|spared| spared.as_str() == *name)) {
         remove(container).await;
     }
     Ok(())
@@ -38,30 +40,57 @@ pub struct Container {
     spec: SandboxSpec,
     /// The engine finishes a creation even if we stop waiting for it, so a removal has to wait.
     creation: Mutex<Option<JoinHandle<Result<String, String>>>>,
+    is_made: AtomicBool,
 }
 
 impl Container {
     pub(super) fn new(config: Arc<BackendConfig>, spec: SandboxSpec) -> Self {
-        Self { config, spec, creation: Mutex::default() }
+        Self { config, is_made: AtomicBool::new(spec.age.is_some()), spec, creation: Mutex::default() }
+    }
+
+    pub(super) fn is_made(&self) -> bool {
+        self.is_made.load(Ordering::SeqCst)
     }
 
     pub(super) async fn start(&self, waiting: &watch::Sender<Option<Waiting>>) -> Result<Pipe, Cause> {
         let SandboxSpec { name, image, .. } = &self.spec;
-        if docker(["image", "inspect", "--format=.", "--", image]).await.is_err() {
-            let reason = format!("pulling the image {image}");
-            let limit = self.config.flags.start_timeout;
-            waiting.send_replace(Some(Waiting { phase: Phase::Image, reason: reason.clone(), blocked: false }));
-            let pulled = timeout(limit, call(["pull", "--quiet", "--", image], &[])).await;
-            let pulled = pulled.map_err(|_| Cause::StartTimeout { limit, waiting: reason })?;
-            pulled.map_err(|message| Cause::Image { image: image.clone(), message })?;
-        }
-
         let failed = |message: String| bootstrap::missing_tool(image, &message).unwrap_or(Cause::Sandbox(message));
-        self.create().await.map_err(failed)?;
+        if !self.is_made() {
+            self.pull(waiting).await?;
+            self.create().await.map_err(failed)?;
+            self.is_made.store(true, Ordering::SeqCst);
+        }
         in_time(call(["cp", "-", &format!("{name}:/")], &folders())).await.map_err(failed)?;
         docker(["start", name]).await.map_err(failed)?;
         info!("container {name} started for {}", self.spec.check);
         self.reattach().await
+    }
+
+    async fn pull(&self, waiting: &watch::Sender<Option<Waiting>>) -> Result<(), Cause> {
+        let image = &self.spec.image;
+        if docker(["image", "inspect", "--format=.", "--", image]).await.is_ok() {
+            return Ok(());
+        }
+        let reason = format!("pulling the image {image}");
+        let limit = self.config.flags.start_timeout;
+        waiting.send_replace(Some(Waiting { phase: Phase::Image, reason: reason.clone(), blocked: false }));
+        let pulled = timeout(limit, call(["pull", "--quiet", "--", image], &[])).await;
+        let pulled = pulled.map_err(|_| Cause::StartTimeout { limit, waiting: reason })?;
+        pulled.map(drop).map_err(|message| Cause::Image { image: image.clone(), message })
+    }
+
+    pub(super) async fn find(&self) -> Result<Found, String> {
+        let started = Stopwatch::start();
+        loop {
+            match docker(["container", "inspect", "--format={{.State.Status}}", &self.spec.name]).await.as_deref() {
+                Ok("created") => return Ok(Found::Starting),
+                Ok("running" | "paused") => return Ok(Found::Running),
+                Ok(_) => return Err("its container has ended".to_owned()),
+                Err(why) if is_missing(why) => return Err("its container is gone".to_owned()),
+                Err(why) if started.elapsed() > ATTACH_WITHIN => return Err(why.clone()),
+                Err(_) => sleep(Duration::from_millis(500)).await,
+            }
+        }
     }
 
     async fn create(&self) -> Result<String, String> {
@@ -119,7 +148,7 @@ impl Container {
         let state =
             docker(["inspect", "--format={{.State.Status}} {{.State.OOMKilled}} {{.State.ExitCode}}", name]).await;
         let state = match state {
-            Err(why) => return why.to_lowercase().contains("no such").then_some(Cause::Deleted("container")),
+            Err(why) => return is_missing(&why).then_some(Cause::Deleted("container")),
             Ok(state) => state,
         };
 
@@ -147,13 +176,17 @@ impl Container {
     }
 }
 
-async fn remove(container: &str) {
+pub(super) async fn remove(container: &str) {
     match docker(["rm", "--force", "--volumes", container]).await {
-        Err(why) if !why.to_lowercase().contains("no such") => {
+        Err(why) if !is_missing(&why) => {
             warn!("cannot remove the container {container}, which the next start will: {why}");
         }
         _ => info!("container {container} removed"),
     }
+}
+
+fn is_missing(why: &str) -> bool {
+    why.to_lowercase().contains("no such")
 }
 
 /// Copied in, since the folders that Docker makes are root's alone.

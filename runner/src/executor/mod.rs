@@ -15,15 +15,15 @@ use std::time::Duration;
 use anyhow::Result;
 use knotless_core::cause::Cause;
 use knotless_core::check::{CheckId, Phase};
+use knotless_core::names::SandboxName;
 use knotless_core::workflow::Workflow;
 use tokio::sync::watch;
 
 use self::bootstrap::Agent;
 pub use self::flags::{Executor, SandboxFlags};
 use self::kubernetes::Cluster;
-pub use self::pipe::Pipe;
+pub use self::pipe::{Greeting, Pipe};
 use self::resources::Size;
-use crate::util;
 
 pub struct Backend {
     config: Arc<BackendConfig>,
@@ -46,6 +46,14 @@ pub struct SandboxSpec {
     pub size: Size,
     /// The longest that the run can last once its agent has answered.
     pub budget: Duration,
+    /// For one that an earlier life of the runner made: how long ago. It is never made anew, since steps may have run.
+    pub age: Option<Duration>,
+}
+
+/// The state of a sandbox that an earlier life made.
+pub enum Found {
+    Starting,
+    Running,
 }
 
 /// Why a sandbox is not up yet.
@@ -58,14 +66,14 @@ pub struct Waiting {
 }
 
 impl Backend {
-    /// Finds what is wrong with the flags before any run does.
-    pub async fn open(flags: &SandboxFlags, instance: &str) -> Result<Self> {
+    /// Finds what is wrong with the flags before any run does. Removes what earlier lives left, but for `spared`.
+    pub async fn open(flags: &SandboxFlags, instance: &str, spared: &[SandboxName]) -> Result<Self> {
         let agent = Agent::load(flags.agent.as_deref())?;
         let config = Arc::new(BackendConfig { flags: flags.clone(), agent, instance: instance.to_owned() });
         let mut cluster = None;
         match flags.executor {
-            Executor::Kubernetes => cluster = Some(Cluster::open(config.clone()).await?),
-            Executor::Docker => docker::open(instance).await?,
+            Executor::Kubernetes => cluster = Some(Cluster::open(config.clone(), spared).await?),
+            Executor::Docker => docker::open(instance, spared).await?,
             Executor::Shell => {}
         }
         Ok(Self { config, cluster })
@@ -95,12 +103,14 @@ impl Backend {
 
     pub fn size(&self, workflow: &Workflow) -> Result<Size, Cause> {
         let flags = self.flags();
-        let Some(name) = &workflow.size else {
-            return Ok(Size { cpu: flags.cpu.clone(), memory: flags.memory.clone() });
-        };
+        let Some(name) = &workflow.size else { return Ok(self.default_size()) };
         let found = flags.size.iter().rev().find(|(known, _)| known == name).map(|(_, size)| size.clone());
         let known = || flags.size.iter().map(|(known, _)| known.clone()).collect();
         found.ok_or_else(|| Cause::UnknownSize { name: name.clone(), known: known() })
+    }
+
+    pub fn default_size(&self) -> Size {
+        Size { cpu: self.flags().cpu.clone(), memory: self.flags().memory.clone() }
     }
 
     /// Makes nothing yet. `dir` is a folder of the run's own on this host.
@@ -110,6 +120,15 @@ impl Backend {
             (Some(cluster), _) => Sandbox::Job(kubernetes::JobSandbox::new(cluster.clone(), spec)),
             (None, Executor::Docker) => Sandbox::Container(docker::Container::new(config, spec)),
             (None, _) => Sandbox::Process(shell::Process::new(config, dir)),
+        }
+    }
+
+    /// Removes a sandbox that was spared or left, and that no run has taken up.
+    pub async fn discard(&self, name: &SandboxName) {
+        match (&self.cluster, self.flags().executor) {
+            (Some(cluster), _) => cluster.discard(name).await,
+            (None, Executor::Docker) => docker::remove(name).await,
+            (None, _) => {}
         }
     }
 
@@ -137,6 +156,39 @@ impl Sandbox {
         }
     }
 
+    /// Whether a later life would find it.
+    pub fn is_made(&self) -> bool {
+        match self {
+            Self::Job(job) => job.is_made(),
+            Self::Container(container) => container.is_made(),
+            Self::Process(_) => false,
+        }
+    }
+
+    /// For one that an earlier life made. It outwaits an outage. An error says why the sandbox is of no more use.
+    pub async fn find(&self) -> Result<Found, String> {
+        match self {
+            Self::Job(job) => job.find().await,
+            Self::Container(container) => container.find().await,
+            Self::Process(_) => Err("its processes ended with the runner".to_owned()),
+        }
+    }
+
+    /// This life's first pipe to one that it has found running.
+    pub async fn rejoin(&self) -> Result<Pipe, Cause> {
+        tokio::select! {
+            pipe = self.reattach() => pipe,
+            cause = self.monitor() => Err(cause),
+        }
+    }
+
+    /// It stays as it is, for the next start.
+    pub fn leave(self) {
+        if let Self::Job(job) = self {
+            job.leave();
+        }
+    }
+
     /// A new pipe to the same agent. It fails only when there is no hope of one.
     pub async fn reattach(&self) -> Result<Pipe, Cause> {
         match self {
@@ -161,11 +213,4 @@ impl Sandbox {
             Self::Process(process) => process.remove().await,
         }
     }
-}
-
-/// Recognisable to a person, and valid as a DNS label whatever the workflow is called.
-pub fn sandbox_name(workflow: &str) -> String {
-    let words = workflow.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    let slug: String = words.flat_map(|word| word.chars().chain(['-'])).take(24).collect();
-    format!("knotless-{}-{}", slug.to_lowercase().trim_end_matches('-'), hex::encode(util::random::<5>()))
 }

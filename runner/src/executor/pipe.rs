@@ -14,9 +14,19 @@ use crate::util::lock;
 pub struct Pipe {
     pub read: BufReader<Box<dyn AsyncRead + Send + Unpin>>,
     pub write: Box<dyn AsyncWrite + Send + Unpin>,
+    /// The first release's agent gives none, and its runs cannot be resumed.
+    pub greeting: Option<Greeting>,
     diagnostics: Diagnostics,
     /// Whatever carries the stream ends with it.
     carriers: JoinSet<()>,
+}
+
+/// Where the conversation with an agent stands.
+#[derive(Clone, Copy)]
+pub struct Greeting {
+    pub next_command: u64,
+    /// The oldest that it still has.
+    pub first_event: u64,
 }
 
 /// What the far end says beside the stream. It only ever explains a failure, and never proves a success.
@@ -40,7 +50,7 @@ impl Pipe {
         let diagnostics = Diagnostics::default();
         let mut carriers = JoinSet::new();
         carriers.spawn(carrier(diagnostics.clone()));
-        Self { read: BufReader::new(Box::new(read)), write: Box::new(write), diagnostics, carriers }
+        Self { read: BufReader::new(Box::new(read)), write: Box::new(write), greeting: None, diagnostics, carriers }
     }
 
     /// Through a command's standard input and output. The command is killed with the pipe.

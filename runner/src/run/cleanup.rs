@@ -42,6 +42,7 @@ impl Cleanup {
 
 /// Returns at once if the transport has no stream.
 async fn dismiss_agent(mut link: Link, mut transport: Transport) {
+    link.let_go();
     link.send(Command::Exit);
     let bye = async { while link.receive().await != Event::Bye {} };
     tokio::select! {

@@ -9,7 +9,7 @@ use knotless_agent::protocol::{Command, Event};
 use knotless_agent::wire::{self, HEADER, HEARTBEAT, Header, Outbox, Tally};
 use knotless_core::cause::Cause;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::awake;
@@ -21,16 +21,27 @@ const SILENCE: Duration = Duration::from_secs(10);
 /// A step that kills each new relay must not set the runner spinning against the API.
 const ATTACH_EVERY: Duration = Duration::from_millis(500);
 
-pub fn new() -> (Link, Transport) {
-    let shared = Arc::new(Shared::default());
+/// The agent is told to keep its events from `first_needed` on, for a later life of the runner.
+pub fn new(first_needed: Option<watch::Receiver<u64>>) -> (Link, Transport) {
+    let shared = Arc::new(Shared {
+        outbox: Mutex::default(),
+        tally: Mutex::default(),
+        first_needed: Mutex::new(first_needed.unwrap_or_else(none_needed)),
+        to_write: Notify::new(),
+        room: Notify::new(),
+    });
     let (deliver, events) = mpsc::channel(4);
     (Link { shared: shared.clone(), events }, Transport { shared, deliver, pipe: None })
 }
 
-#[derive(Default)]
+fn none_needed() -> watch::Receiver<u64> {
+    watch::channel(u64::MAX).1
+}
+
 struct Shared {
     outbox: Mutex<Outbox>,
     tally: Mutex<Tally>,
+    first_needed: Mutex<watch::Receiver<u64>>,
     to_write: Notify,
     room: Notify,
 }
@@ -41,6 +52,18 @@ pub struct Link {
 }
 
 impl Link {
+    /// Before anything is sent, for a conversation that an earlier life began.
+    pub fn start_at(&self, command: u64, event: u64) {
+        *lock(&self.shared.outbox) = Outbox::starting_at(command);
+        *lock(&self.shared.tally) = Tally::starting_at(event);
+    }
+
+    /// No later life will ask for any event, so the agent need keep none.
+    pub fn let_go(&self) {
+        *lock(&self.shared.first_needed) = none_needed();
+        self.shared.to_write.notify_one();
+    }
+
     /// Never waits, so the run can always go on to read. Bulk data asks for room first.
     pub fn send(&self, command: Command) {
         lock(&self.shared.outbox).push(&command);
@@ -151,16 +174,23 @@ impl Shared {
 
     async fn write(&self, output: &mut (impl AsyncWrite + Unpin)) -> io::Result<Infallible> {
         let mut beat = Instant::now();
+        let mut told = 0;
         loop {
-            if beat <= Instant::now() || lock(&self.tally).ack_is_due() {
+            let mut needed = lock(&self.first_needed).clone();
+            let first_needed = *needed.borrow_and_update();
+            if beat <= Instant::now() || first_needed != told || lock(&self.tally).ack_is_due() {
                 beat = Instant::now() + HEARTBEAT;
-                let ack = lock(&self.tally).ack();
+                told = first_needed;
+                let ack = lock(&self.tally).ack_up_to(first_needed);
                 output.write_all(&ack).await?;
             }
             let frame = lock(&self.outbox).next_unsent();
             match frame {
                 Some(frame) => output.write_all(&frame).await?,
-                None => drop(timeout_at(beat, self.to_write.notified()).await),
+                None => tokio::select! {
+                    _ = timeout_at(beat, self.to_write.notified()) => {}
+                    Ok(()) = needed.changed() => {}
+                },
             }
         }
     }

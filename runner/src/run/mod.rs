@@ -1,10 +1,14 @@
 //! One run, from its spec to its outcome. It is the same whatever the executor, and for `try` as for a check.
 
+mod checkout;
 mod cleanup;
 mod link;
 pub mod log;
 mod output;
+mod resuming;
 mod spec;
+mod standing;
+mod starting;
 mod steps;
 #[cfg(test)]
 mod tests;
@@ -12,27 +16,28 @@ mod transfer;
 
 use std::collections::VecDeque;
 use std::future::pending;
-use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use knotless_agent::protocol::{Command, Event, Setup};
 use knotless_core::cause::{Cause, Verdict};
 use knotless_core::check::{Phase, Span, Status};
-use knotless_core::mask::Masker;
 use knotless_core::{text, time};
-use tokio::sync::{Semaphore, oneshot, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 
+use self::checkout::PendingCheckout;
 pub use self::cleanup::Cleanup;
 use self::cleanup::WorkFolder;
 use self::link::{Link, Transport};
 use self::output::LogState;
 pub use self::output::say_log_is_cut;
-pub use self::spec::{CachePlan, CacheUse, Checkout, CheckoutSource, Outcome, RunReporter, RunSpec, Signal};
+pub use self::spec::{CachePlan, CacheUse, Checkout, CheckoutSource, Outcome, Resumed, RunReporter, RunSpec, Signal};
+pub use self::standing::Standing;
+use self::standing::{Began, Reader, Stage};
 use crate::awake::{sleep, timeout};
 use crate::disk::Disk;
-use crate::executor::{self, Backend, Pipe, Sandbox, SandboxSpec, Waiting};
+use crate::executor::{Backend, Sandbox, SandboxSpec};
 use crate::util::{self, host_failure};
 
 /// For `stop`, and for the agent to answer a cancel.
@@ -56,78 +61,83 @@ impl RunContext {
     }
 }
 
-/// There is nothing to clean up after a run that ended before it had a sandbox.
+/// There is nothing to clean up after a run that ended before it had a sandbox, or that is left.
 pub async fn run(
     context: &RunContext,
     spec: &RunSpec,
     reporter: &mut dyn RunReporter,
     signal: watch::Receiver<Signal>,
 ) -> (Outcome, Option<Cleanup>) {
-    let name = executor::sandbox_name(&spec.workflow.name);
-    let dir = WorkFolder(context.disk.work().join(&name));
-    let prepared = async {
-        let size = context.backend.size(&spec.workflow)?;
-        context.disk.make_room(0).await?;
-        util::private_dir(&dir.0).map_err(|error| host_failure("cannot make a work folder", &error))?;
-        Ok::<_, Cause>(size)
+    let dir = WorkFolder(context.disk.work().join(spec.sandbox.as_str()));
+    let prepared = tokio::select! {
+        prepared = prepare(context, spec, &dir) => prepared,
+        () = handing_over(signal.clone()), if spec.resumed.is_none() => return (Outcome::Dropped, None),
     };
-    let size = match prepared.await {
-        Ok(size) => size,
+    let asked = match prepared {
+        Ok(asked) => asked,
         Err(cause) => return (Outcome::Ended(cause.into()), None),
     };
+    let (budget, memory) = (asked.budget, asked.size.memory.as_ref().map(|memory| memory.shown.clone()));
+    let sandbox = context.backend.sandbox(asked, &dir.0);
 
-    let memory = size.memory.as_ref().map(|memory| memory.shown.clone());
-    let budget = spec.workflow.steps.iter().map(|step| step.timeout).sum::<Duration>() + STOP_WITHIN + TRANSFERS;
-    let image = context.backend.image(&spec.workflow).to_owned();
-    let sandbox = context.backend.sandbox(SandboxSpec { name, check: spec.check.clone(), image, size, budget }, &dir.0);
-
-    let (link, mut transport) = link::new();
+    let stored = spec.resumed.as_ref().and_then(|resumed| resumed.standing.clone());
+    let standing = stored.clone().unwrap_or_else(Standing::new);
+    let (link, mut transport) = link::new(reporter.first_needed());
     let mut run = Run {
         context,
         spec,
         reporter,
         signal,
-        masker: output::masker(spec),
+        reader: Reader::at(standing.place, output::masker(spec)),
+        standing,
+        unmarked_bytes: 0,
         memory,
         link,
         backlog: VecDeque::new(),
         log_state: LogState::Whole,
-        must_finish: false,
-        passed_in: None,
-        phase_start: Instant::now(),
     };
-    run.note_unmet_requests();
+    run.note_unmet_requests(stored.is_none());
+    run.pin_cache();
 
-    // The checkout is made while the sandbox starts.
-    let (made, checkout) = oneshot::channel();
+    let ordered = Notify::new();
+    let (checkout, making) = checkout::pending(context, spec, &dir.0, &ordered);
     let mut outcome = tokio::select! {
         biased;
         outcome = Box::pin(run.execute(&sandbox, &mut transport, checkout, budget)) => outcome,
-        outcome = make_checkout(context, spec, &dir.0, made) => outcome,
+        outcome = making => outcome,
     };
 
-    if let Outcome::Ended(verdict) = &mut outcome {
-        run.mention_cut(verdict);
+    match &mut outcome {
+        Outcome::Ended(verdict) => run.mention_cut(verdict),
+        Outcome::Left => {
+            sandbox.leave();
+            return (outcome, None);
+        }
+        Outcome::Dropped | Outcome::NoCheckout(_) => {}
     }
 
     // The masker is not flushed: what it still holds may be the start of a secret that the sandbox's end cut off.
     (outcome, Some(Cleanup { sandbox, link: run.link, transport, dir }))
 }
 
-/// Returns only if it fails.
-async fn make_checkout(context: &RunContext, spec: &RunSpec, dir: &Path, made: oneshot::Sender<Checkout>) -> Outcome {
-    let turn = context.checkouts.acquire().await;
-    let prepared = spec.checkout.prepare(&context.disk, dir).await;
-    drop(turn);
+/// What would stop a new run does not stop a resumed one, which may be half-way through a deploy.
+async fn prepare(context: &RunContext, spec: &RunSpec, dir: &WorkFolder) -> Result<SandboxSpec, Cause> {
+    let RunContext { backend, disk, .. } = context;
+    let age = spec.resumed.as_ref().map(|resumed| resumed.age);
+    let size = backend.size(&spec.workflow);
+    let made = || util::private_dir(&dir.0).map_err(|error| host_failure("cannot make a work folder", &error));
+    let size = if age.is_some() {
+        let _ = made();
+        size.unwrap_or_else(|_| backend.default_size())
+    } else {
+        let size = size?;
+        disk.make_room(0).await?;
+        made().map(|()| size)?
+    };
 
-    match prepared {
-        Ok(checkout) => {
-            let _ = made.send(checkout);
-            pending().await
-        }
-        Err(cause @ Cause::Disk(_)) => Outcome::Ended(cause.into()),
-        Err(cause) => Outcome::NoCheckout(cause),
-    }
+    let budget = spec.workflow.steps.iter().map(|step| step.timeout).sum::<Duration>() + STOP_WITHIN + TRANSFERS;
+    let image = backend.image(&spec.workflow).to_owned();
+    Ok(SandboxSpec { name: spec.sandbox.to_string(), check: spec.check.clone(), image, size, budget, age })
 }
 
 struct Run<'a> {
@@ -135,27 +145,27 @@ struct Run<'a> {
     spec: &'a RunSpec,
     reporter: &'a mut dyn RunReporter,
     signal: watch::Receiver<Signal>,
-    masker: Masker,
+    standing: Standing,
+    reader: Reader,
+    /// Of the agent's events since the standing was last reported.
+    unmarked_bytes: usize,
     /// The limit, as the operator wrote it.
     memory: Option<String>,
     link: Link,
     /// Events that came while the reporter was busy.
     backlog: VecDeque<Event>,
     log_state: LogState,
-    /// What is running is a `finish` step or `stop`, which a full disk must not end half-way.
-    must_finish: bool,
-    /// Set once it has passed and has only its cache left to save.
-    passed_in: Option<Duration>,
-    phase_start: Instant,
 }
 
 impl Run<'_> {
-    fn note_unmet_requests(&mut self) {
+    fn note_unmet_requests(&mut self, is_new_log: bool) {
         let RunSpec { workflow, secrets, .. } = self.spec;
         for name in workflow.secrets.iter().filter(|name| !secrets.contains_key(*name)) {
-            self.note(&format!("{name} is not granted"));
+            if self.spec.grant_failure().is_none() && self.standing.refused.insert(name.clone()) {
+                self.note(&format!("{name} is not granted"));
+            }
         }
-        if workflow.attach.is_some() {
+        if is_new_log && workflow.attach.is_some() {
             self.note("this runner does not offer `attach`");
         }
     }
@@ -164,22 +174,36 @@ impl Run<'_> {
         &mut self,
         sandbox: &Sandbox,
         transport: &mut Transport,
-        checkout: oneshot::Receiver<Checkout>,
+        mut checkout: PendingCheckout<'_>,
         budget: Duration,
     ) -> Outcome {
-        match self.start(sandbox).await {
-            Ok(pipe) => transport.attach(pipe),
-            Err(outcome) => return outcome,
-        }
-
-        let signal = self.signal.clone();
-        let lost = tokio::select! {
-            // What the agent has said comes before what the cluster says of it.
+        let (signal, is_resumed) = (self.signal.clone(), self.spec.resumed.is_some());
+        let mut overdue = pin!(overdue(signal.clone()));
+        let reached = tokio::select! {
             biased;
-            verdict = self.run_in_sandbox(checkout) => return Outcome::Ended(verdict),
+            () = handing_over(signal.clone()) => {
+                return if is_resumed || sandbox.is_made() { Outcome::Left } else { Outcome::Dropped };
+            }
+            reached = self.reach(sandbox, &checkout) => reached,
+            verdict = &mut overdue => return self.interrupted(verdict),
+        };
+        let (pipe, resume) = match reached {
+            Ok(reached) => reached,
+            Err(outcome) => return outcome,
+        };
+        let can_be_resumed = pipe.greeting.is_some();
+        transport.attach(pipe);
+
+        let lost = tokio::select! {
+            biased;
+            () = handing_over(signal), if can_be_resumed => return Outcome::Left,
+            // What the agent has said comes before what the cluster says of it.
+            verdict = self.run_in_sandbox(&mut checkout, resume) => {
+                return Outcome::Ended(verdict.unwrap_or_else(Verdict::from));
+            }
             cause = transport.maintain(sandbox) => cause,
             cause = sandbox.monitor() => cause,
-            verdict = overdue(signal) => return self.interrupted(verdict),
+            verdict = overdue => return self.interrupted(verdict),
             () = sleep(budget) => Cause::Agent("it outlasted all of the run's timeouts".to_owned()),
         };
         transport.detach();
@@ -187,81 +211,82 @@ impl Run<'_> {
     }
 
     fn interrupted(&mut self, verdict: Verdict) -> Outcome {
-        let Some(took) = self.passed_in else { return Outcome::Ended(verdict) };
-
-        self.note(&format!("cache: not saved: {}", verdict.reason));
-        self.end_phase(Phase::Saving);
-        Outcome::Ended(Cause::Passed(took).into())
+        match self.standing.stage {
+            Stage::Starting(phase) => drop(self.end_phase(phase)),
+            Stage::Cache(took) => {
+                self.note(&format!("cache: not saved: {}", verdict.reason));
+                self.end_phase(Phase::Saving);
+                return Outcome::Ended(Cause::Passed(took).into());
+            }
+            _ => {}
+        }
+        Outcome::Ended(verdict)
     }
 
-    async fn start(&mut self, sandbox: &Sandbox) -> Result<Pipe, Outcome> {
-        let (report, mut reported) = watch::channel(None);
-        let mut start = pin!(sandbox.start(&report));
-        let mut phase = Phase::Scheduling;
-        let mut blocked = false;
-
-        let started = loop {
-            match self.signal.borrow_and_update().clone() {
-                Signal { cancel: Some(verdict), .. } => break Err(Outcome::Ended(verdict)),
-                Signal { draining: true, .. } if blocked => break Err(Outcome::Dropped),
-                _ => {}
-            }
-            tokio::select! {
-                started = &mut start => break started.map_err(|cause| Outcome::Ended(cause.into())),
-                Ok(()) = self.signal.changed() => {}
-                Ok(()) = reported.changed() => {
-                    let Some(waiting): Option<Waiting> = reported.borrow_and_update().clone() else { continue };
-                    if waiting.phase != phase {
-                        self.end_phase(phase);
-                        phase = waiting.phase;
-                    }
-                    blocked = waiting.blocked;
-                    self.note(&waiting.reason);
-                    self.set_reason(Status::Queued, &waiting.reason);
-                }
-            }
-        };
-        self.end_phase(phase);
-        started
-    }
-
-    async fn run_in_sandbox(&mut self, checkout: oneshot::Receiver<Checkout>) -> Verdict {
-        let began = Instant::now();
-        self.set_reason(Status::Running, "preparing the checkout");
+    async fn run_in_sandbox(
+        &mut self,
+        checkout: &mut PendingCheckout<'_>,
+        resume: Option<u64>,
+    ) -> Result<Verdict, Cause> {
+        if let Stage::Starting(phase) = self.standing.stage {
+            self.end_phase(phase);
+            self.set_reason(Status::Running, "preparing the checkout");
+            self.standing.began = Began::now();
+            self.enter(Stage::Inputs(0));
+        }
+        if let Some(own) = resume {
+            self.catch_up(own).await?;
+        }
         self.link.send(Command::Prepare(self.setup()));
 
         let mut signal = self.signal.clone();
-        tokio::select! {
-            uploaded = self.upload_inputs(checkout) => if let Err(cause) = uploaded {
-                return cause.into();
-            },
-            verdict = cancelled(&mut signal) => return verdict,
+        loop {
+            match self.standing.stage {
+                Stage::Starting(_) | Stage::Inputs(_) => {
+                    tokio::select! {
+                        uploaded = self.upload_inputs(checkout) => uploaded?,
+                        verdict = cancelled(&mut signal) => return Ok(verdict),
+                    }
+                    self.begin_steps();
+                }
+                Stage::Steps { .. } => {
+                    self.run_steps().await?;
+                    self.begin_stop();
+                }
+                Stage::Stop { .. } => self.run_stop().await?,
+                Stage::Artifacts | Stage::Cache(_) => return self.save().await,
+            }
         }
-        self.run_and_save(began).await.unwrap_or_else(Verdict::from)
     }
 
-    async fn run_and_save(&mut self, began: Instant) -> Result<Verdict, Cause> {
-        let failure = self.run_steps().await?;
-        self.run_stop().await?;
-
+    async fn save(&mut self) -> Result<Verdict, Cause> {
         self.set_reason(Status::Running, "saving artifacts and caches");
-        let saved = self.save_artifacts().await;
-        let verdict = match failure {
-            Some(verdict) => {
+        if self.standing.stage == Stage::Artifacts {
+            let saved = self.save_artifacts().await;
+            if let Some(verdict) = self.standing.failure.clone() {
                 if let Err(cause) = saved {
                     self.note(&cause.to_string());
                 }
-                verdict
+                self.end_phase(Phase::Saving);
+                return Ok(verdict);
             }
-            None => {
-                saved?;
-                self.passed_in = Some(began.elapsed());
-                self.save_cache().await;
-                Cause::Passed(began.elapsed()).into()
-            }
-        };
+            saved?;
+            self.enter(Stage::Cache(self.standing.began.elapsed()));
+        }
+        self.save_cache().await;
         self.end_phase(Phase::Saving);
-        Ok(verdict)
+        Ok(Cause::Passed(self.standing.began.elapsed()).into())
+    }
+
+    fn enter(&mut self, stage: Stage) {
+        self.standing.stage = stage;
+        self.mark();
+    }
+
+    /// Only where the standing, the log and the check agree: a later life may go on from here.
+    fn mark(&mut self) {
+        self.standing.place = self.reader.place();
+        self.reporter.reached(&self.standing, std::mem::take(&mut self.unmarked_bytes));
     }
 
     fn setup(&self) -> Setup {
@@ -285,6 +310,7 @@ impl Run<'_> {
             cache: workflow.cache.iter().filter(|path| !on_host || in_checkout(path)).cloned().collect(),
             artifacts: workflow.artifacts.clone(),
             artifacts_token: (!workflow.after.is_empty()).then(util::nonce),
+            may_be_resumed: self.reporter.first_needed().is_some(),
         }
     }
 
@@ -296,7 +322,7 @@ impl Run<'_> {
     }
 
     fn end_phase(&mut self, phase: Phase) -> Duration {
-        let took = std::mem::replace(&mut self.phase_start, Instant::now()).elapsed();
+        let took = std::mem::replace(&mut self.standing.phase_began, Began::now()).elapsed();
         self.reporter.update(&mut |check| check.timeline.push(Span { phase, duration_ms: time::millis(took) }));
         took
     }
@@ -307,6 +333,12 @@ async fn cancelled(signal: &mut watch::Receiver<Signal>) -> Verdict {
     match asked {
         Some(verdict) => verdict,
         None => pending().await,
+    }
+}
+
+async fn handing_over(mut signal: watch::Receiver<Signal>) {
+    if signal.wait_for(|signal| signal.handing_over).await.is_err() {
+        pending().await
     }
 }
 

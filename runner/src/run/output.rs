@@ -1,9 +1,11 @@
 //! What the agent says, on its way to the log.
 
 use knotless_agent::protocol::Event;
+use knotless_agent::wire::HEADER;
 use knotless_core::cause::{Cause, Verdict};
 use knotless_core::mask::Masker;
 use knotless_core::text;
+use knotless_core::units::show_size;
 use secrecy::ExposeSecret;
 
 use super::{Run, RunSpec};
@@ -30,18 +32,36 @@ impl Run<'_> {
     /// The agent's next event that is not merely for the log.
     pub(super) async fn receive(&mut self) -> Result<Event, Cause> {
         loop {
+            match self.next_event().await? {
+                Event::Note(line) => drop(self.note(&self.mask_line(&line))),
+                event => return Ok(event),
+            }
+        }
+    }
+
+    /// The agent's next event that is no output. All before it must have been dealt with, in the standing too.
+    pub(super) async fn next_event(&mut self) -> Result<Event, Cause> {
+        loop {
+            self.mark();
             let event = match self.backlog.pop_front() {
                 Some(event) => event,
                 None => self.link.receive().await,
             };
+            self.unmarked_bytes += weight(&event);
+            if let Event::Output(bytes) = event {
+                let masked = self.reader.read(&bytes);
+                self.write_output(&masked).await?;
+                continue;
+            }
+
+            self.reader.pass();
             match event {
-                Event::Note(line) => {
-                    self.note(&self.mask_line(&line));
-                }
-                Event::Output(bytes) => {
-                    let mut masked = Vec::with_capacity(bytes.len());
-                    self.masker.push(&bytes, &mut masked);
-                    self.write_output(&masked).await?;
+                Event::Dropped(bytes) => {
+                    self.reader.skip_gap();
+                    self.note(&format!(
+                        "{} of output are left out here: the runner was out of reach",
+                        show_size(bytes)
+                    ));
                 }
                 Event::Fault(why) => return Err(Cause::Agent(self.mask_line(&why))),
                 event => return Ok(event),
@@ -51,11 +71,14 @@ impl Run<'_> {
 
     /// A log that cannot be written ends an ordinary step, and is cut short under one that must finish.
     pub(super) async fn write_output(&mut self, masked: &[u8]) -> Result<(), Cause> {
+        if self.standing.is_withheld {
+            return Ok(());
+        }
         let disk = &self.context.disk;
         self.note_cut();
         match self.log_state {
             LogState::Whole => {}
-            _ if !self.must_finish => self.log_state = LogState::Whole,
+            _ if !self.must_finish() => self.log_state = LogState::Whole,
             LogState::Cut if disk.would_admit() => self.log_state = LogState::Whole,
             _ => return Ok(()),
         }
@@ -65,7 +88,7 @@ impl Run<'_> {
             failed => failed,
         };
         match written {
-            Err(cause) if self.must_finish => {
+            Err(cause) if self.must_finish() => {
                 self.log_state = LogState::CutSilently(cause);
                 self.note_cut();
                 Ok(())
@@ -94,6 +117,9 @@ impl Run<'_> {
 
     /// The agent's words may quote a file's name, which a step chose.
     pub(super) fn mask_line(&self, words: &str) -> String {
+        if self.standing.is_withheld {
+            return "(left out, since it may hold a secret's old value)".to_owned();
+        }
         let mut masker = masker(self.spec);
         let mut masked = Vec::new();
         masker.push(words.as_bytes(), &mut masked);
@@ -104,5 +130,13 @@ impl Run<'_> {
     pub(super) fn note(&mut self, line: &str) -> u64 {
         self.note_cut();
         self.reporter.note(&text::line(line, 1200))
+    }
+}
+
+/// Roughly what it takes of the agent's window.
+fn weight(event: &Event) -> usize {
+    match event {
+        Event::Output(bytes) | Event::Chunk(bytes) => HEADER + bytes.len(),
+        _ => HEADER,
     }
 }

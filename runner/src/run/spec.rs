@@ -2,18 +2,24 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use knotless_core::board::Source;
 use knotless_core::cause::{Cause, Verdict};
 use knotless_core::check::{Check, CheckId};
+use knotless_core::names::SandboxName;
 use knotless_core::workflow::Workflow;
+use tokio::sync::watch;
 
+use super::Standing;
 use crate::disk::Disk;
 use crate::secrets::Granted;
 
 pub struct RunSpec {
     pub check: CheckId,
+    pub sandbox: SandboxName,
+    pub resumed: Option<Resumed>,
     pub workflow: Workflow,
     /// `owner/name`.
     pub repository: String,
@@ -25,6 +31,22 @@ pub struct RunSpec {
     pub inputs: Vec<(String, PathBuf)>,
     /// Where its own are to be kept.
     pub artifacts: PathBuf,
+}
+
+impl RunSpec {
+    pub(super) fn grant_failure(&self) -> Option<&Cause> {
+        self.resumed.as_ref()?.grant_failure.as_ref()
+    }
+}
+
+/// Of a run that an earlier life of the runner began.
+pub struct Resumed {
+    /// How long ago its sandbox was asked for.
+    pub age: Duration,
+    /// Unless it had stored no checkpoint yet.
+    pub standing: Option<Standing>,
+    /// Why it has no secrets now. That fails only a step that has yet to be given some.
+    pub grant_failure: Option<Cause>,
 }
 
 /// Whatever has the files that a run works on.
@@ -45,6 +67,8 @@ pub enum Outcome {
     Dropped,
     /// The checkout could not be made, for a reason other than disk space. No step ran.
     NoCheckout(Cause),
+    /// It goes on in its sandbox, for the next start.
+    Left,
 }
 
 pub struct CachePlan {
@@ -66,6 +90,12 @@ pub trait RunReporter: Send + Sync {
     /// It may take minutes, and a cancel drops it. An error ends the run as a cancel does, so `stop` still runs.
     fn expose(&mut self, finishing: bool) -> BoxFuture<'_, Result<(), Verdict>>;
     fn moved_cache(&mut self, _moved: CacheUse) {}
+    /// All that has been reported so far goes with this standing, which `bytes` more of the agent's events led to.
+    fn reached(&mut self, _standing: &Standing, _bytes: usize) {}
+    /// [`Standing::first_needed`] of the last standing that is stored, if any are.
+    fn first_needed(&self) -> Option<watch::Receiver<u64>> {
+        None
+    }
 }
 
 pub enum CacheUse {
@@ -80,4 +110,6 @@ pub struct Signal {
     pub cancel: Option<Verdict>,
     /// The runner is going down.
     pub draining: bool,
+    /// It does not wait for a run that can be resumed.
+    pub handing_over: bool,
 }

@@ -1,9 +1,8 @@
 //! Handing steps to the agent, and judging them by its exit records alone.
 
-use std::collections::VecDeque;
 use std::future::pending;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use knotless_agent::protocol::{self, Command, Ending, Event, Exit};
 use knotless_core::cause::{Cause, Verdict};
@@ -13,6 +12,7 @@ use knotless_core::units::show_duration;
 use knotless_core::workflow::{Action, Step};
 use secrecy::ExposeSecret;
 
+use super::standing::{Began, Stage};
 use super::{Run, STOP_WITHIN, cancelled, out_of_turn};
 use crate::disk::Disk;
 
@@ -23,67 +23,74 @@ const FULL_DISK_POLL: Duration = Duration::from_secs(10);
 const MAX_BACKLOG: usize = 64;
 
 impl<'a> Run<'a> {
-    /// Returns the verdict of a run that did not pass. An error means that the sandbox is of no more use.
-    pub(super) async fn run_steps(&mut self) -> Result<Option<Verdict>, Cause> {
-        let steps = &self.spec.workflow.steps;
+    pub(super) fn begin_steps(&mut self) {
         let queued = |step: &Step| StepResult {
             name: step.name.clone(),
             status: StepStatus::Queued,
             duration_ms: 0,
             log_offset: None,
         };
+        let steps = &self.spec.workflow.steps;
         self.reporter.update(&mut |check| check.steps = steps.iter().map(queued).collect());
+        self.come_to(0);
+    }
 
+    /// Goes past the steps that are skipped.
+    fn come_to(&mut self, mut next: usize) {
+        let steps = &self.spec.workflow.steps;
+        while let Some(step) = steps.get(next).filter(|step| self.skips(step)) {
+            if self.standing.failure.is_none() {
+                let offset = self.note(&format!("step {}: {} is skipped on this ref", next + 1, step.name));
+                self.record(next, StepStatus::Skipped, |result| result.log_offset = Some(offset));
+            }
+            next += 1;
+        }
+        self.standing.stage = Stage::Steps { next, is_running: false };
+    }
+
+    /// The one that runs or is to start, unless the run has failed.
+    pub(super) fn due_step(&self) -> Option<(usize, &'a Step)> {
+        let Stage::Steps { next, .. } = self.standing.stage else { return None };
+        self.spec.workflow.steps.get(next).filter(|_| self.standing.failure.is_none()).map(|step| (next, step))
+    }
+
+    fn is_running(&self) -> bool {
+        matches!(self.standing.stage, Stage::Steps { is_running: true, .. } | Stage::Stop { is_running: true })
+    }
+
+    /// An error means that the sandbox is of no more use.
+    pub(super) async fn run_steps(&mut self) -> Result<(), Cause> {
         let mut signal = self.signal.clone();
-        let shared_disk = self.shared_disk();
-        let mut sent = VecDeque::new();
-        for (index, step) in steps.iter().enumerate() {
-            if self.skips(step) {
-                let offset = self.note(&format!("step {}: {} is skipped on this ref", index + 1, step.name));
-                self.record(index, StepStatus::Skipped, |result| result.log_offset = Some(offset));
-                continue;
+        let mut first_unsent = 0;
+        // What an earlier life offered was never given, or its step would have started by now.
+        self.standing.offered.clear();
+        while let Some((index, step)) = self.due_step() {
+            if !self.is_running() && index >= first_unsent {
+                let refusal = if self.is_guarded(step) { self.expose(step).await? } else { None };
+                self.standing.failure = refusal.or_else(|| signal.borrow().cancel.clone());
+                if self.standing.failure.is_some() {
+                    return Ok(());
+                }
+                first_unsent = self.send_from(index)?;
             }
 
-            if sent.is_empty() {
-                if self.is_guarded(step)
-                    && let Some(verdict) = self.expose(step).await?
-                {
-                    return Ok(Some(verdict));
-                }
-                if let Some(verdict) = signal.borrow().cancel.clone() {
-                    return Ok(Some(verdict));
-                }
-                sent = self.send_from(index)?;
-            }
-            sent.pop_front();
-            self.must_finish = step.finish;
-
-            let exit = tokio::select! {
+            let shared_disk = self.shared_disk();
+            let event = tokio::select! {
                 biased;
-                exit = self.follow(index, &step.name) => exit?,
-                verdict = cancelled(&mut signal) => return self.halt().await.map(|()| Some(verdict)),
-                cause = runs_short(shared_disk, step.finish) => return self.halt().await.map(|()| Some(cause.into())),
+                event = self.receive() => Ok(event?),
+                verdict = cancelled(&mut signal) => Err(verdict),
+                cause = runs_short(shared_disk, step.finish) => Err(cause.into()),
             };
-
-            // A step that filled the disk between two polls has failed for that.
-            let mut failure = self.judge(step, &exit);
-            if failure.is_some()
-                && !step.finish
-                && let Some(disk) = shared_disk
-                && let Err(cause) = disk.make_room(0).await
-            {
-                failure = Some(cause);
-            }
-
-            let status = if failure.is_some() { StepStatus::Failure } else { StepStatus::Success };
-            self.record(index, status, |result| result.duration_ms = time::millis(exit.took));
-            let how = if failure.is_some() { "failed after" } else { "passed in" };
-            self.note(&format!("step {} {how} {}", index + 1, show_duration(exit.took)));
-            if let Some(cause) = failure {
-                return Ok(Some(cause.into()));
+            match event {
+                Ok(event) => self.follow(event).await?,
+                Err(verdict) => {
+                    self.standing.failure = Some(verdict);
+                    return self.halt().await;
+                }
             }
         }
-        Ok(None)
+        // An earlier life was about to end the step.
+        if self.is_running() { self.halt().await } else { Ok(()) }
     }
 
     /// Waits for the reporter to allow a guarded step. Returns the verdict of a run that may not go on.
@@ -92,6 +99,12 @@ impl<'a> Run<'a> {
         if let Some(verdict) = signal.borrow().cancel.clone() {
             return Ok(Some(verdict));
         }
+
+        if let Some(cause) = self.failed_grant_of(step) {
+            return Ok(Some(cause.clone().into()));
+        }
+        self.standing.offered = self.secrets_of(step).map(|(name, value)| (name.clone(), self.digest(value))).collect();
+        self.mark();
 
         let mut exposed = self.reporter.expose(step.finish);
         let fault = loop {
@@ -112,10 +125,11 @@ impl<'a> Run<'a> {
         Err(Cause::Agent(self.mask_line(&fault)))
     }
 
-    /// Sends this step and those after it, up to the next guarded one, so that a step costs no round trip.
-    fn send_from(&self, first: usize) -> Result<VecDeque<usize>, Cause> {
+    /// Sends this step and those after it, up to the next guarded one, so that a step costs no round trip. Returns
+    /// where it stopped.
+    fn send_from(&self, first: usize) -> Result<usize, Cause> {
         let due = self.spec.workflow.steps.iter().enumerate().skip(first).filter(|(_, step)| !self.skips(step));
-        let mut sent = VecDeque::new();
+        let mut unsent = first;
         for (index, step) in due.take_while(|(index, step)| *index == first || !self.is_guarded(step)) {
             let script = match &step.action {
                 Action::Run(script) => script.clone(),
@@ -131,9 +145,9 @@ impl<'a> Run<'a> {
                 secrets,
                 always: false,
             }));
-            sent.push_back(index);
+            unsent = index + 1;
         }
-        Ok(sent)
+        Ok(unsent)
     }
 
     /// The runner's own disk, if steps write to it.
@@ -147,7 +161,11 @@ impl<'a> Run<'a> {
 
     /// Such a step may deploy something, so it is sent only in its turn, and once that is on record.
     fn is_guarded(&self, step: &Step) -> bool {
-        step.finish || self.secrets_of(step).next().is_some()
+        step.finish || self.secrets_of(step).next().is_some() || self.failed_grant_of(step).is_some()
+    }
+
+    fn failed_grant_of(&self, step: &Step) -> Option<&'a Cause> {
+        self.spec.grant_failure().filter(|_| step.secrets.iter().any(|name| !self.standing.refused.contains(name)))
     }
 
     fn secrets_of<'s>(&self, step: &'s Step) -> impl Iterator<Item = (&'s String, &'a [u8])> + use<'a, 's> {
@@ -155,24 +173,96 @@ impl<'a> Run<'a> {
         step.secrets.iter().filter_map(|name| Some((name, granted.get(name)?.expose_secret())))
     }
 
-    async fn follow(&mut self, index: usize, name: &str) -> Result<Exit, Cause> {
-        if self.receive().await? != Event::Started(index as u32) {
-            return Err(out_of_turn());
+    async fn follow(&mut self, event: Event) -> Result<(), Cause> {
+        match event {
+            Event::Started(index) => self.started(index).await,
+            Event::Exited(exit) => self.exited(&exit).await,
+            _ => Err(out_of_turn()),
         }
+    }
+
+    pub(super) async fn started(&mut self, index: u32) -> Result<(), Cause> {
+        let rest = self.reader.flush();
+        let (index, steps) = (index as usize, &self.spec.workflow.steps);
+        let stage = match (self.standing.stage, steps.get(index)) {
+            (Stage::Steps { next, is_running: false }, Some(_)) if next == index => {
+                Stage::Steps { next, is_running: true }
+            }
+            (Stage::Stop { is_running: false }, None) => Stage::Stop { is_running: true },
+            _ => return Err(out_of_turn()),
+        };
+        self.standing.stage = stage;
+        if !rest.is_empty() {
+            self.write_output(&rest).await?;
+        }
+
+        let Some(Step { name, .. }) = steps.get(index) else {
+            self.note("stop");
+            self.set_reason(Status::Running, "running `stop`");
+            return Ok(());
+        };
         let offset = self.note(&format!("step {}: {name}", index + 1));
         self.record(index, StepStatus::Running, |result| result.log_offset = Some(offset));
         self.set_reason(Status::Running, &format!("running step \"{name}\""));
-        self.await_exit(index).await
+
+        if !self.standing.offered.is_empty() {
+            self.standing.given.append(&mut self.standing.offered);
+            self.withhold_if_secrets_changed();
+        }
+        Ok(())
     }
 
-    async fn await_exit(&mut self, index: usize) -> Result<Exit, Cause> {
-        match self.receive().await? {
-            Event::Exited(exit) if exit.index == index as u32 => {
-                let mut rest = Vec::new();
-                self.masker.flush(&mut rest);
-                self.write_output(&rest).await.map(|()| exit)
+    pub(super) async fn exited(&mut self, exit: &Exit) -> Result<(), Cause> {
+        let (index, steps) = (exit.index as usize, &self.spec.workflow.steps);
+        let rest = self.reader.flush();
+        match (self.standing.stage, steps.get(index)) {
+            (Stage::Steps { next, is_running: true }, Some(step)) if next == index => {
+                if self.standing.failure.is_some() {
+                    // What was held back may be the start of a secret that the halt cut off.
+                    let status =
+                        if exit.ending == Ending::Code(0) { StepStatus::Success } else { StepStatus::Cancelled };
+                    self.record(index, status, |result| result.duration_ms = time::millis(exit.took));
+                } else {
+                    self.write_output(&rest).await?;
+                    self.standing.failure = self.end_step(step, exit).await.map(Verdict::from);
+                }
+                self.come_to(index + 1);
             }
-            _ => Err(out_of_turn()),
+            (Stage::Stop { is_running: true }, None) => {
+                self.write_output(&rest).await?;
+                self.end_stop(exit.ending);
+            }
+            _ => return Err(out_of_turn()),
+        }
+        Ok(())
+    }
+
+    /// Returns why it failed.
+    async fn end_step(&mut self, step: &Step, exit: &Exit) -> Option<Cause> {
+        // A step that filled the disk between two polls has failed for that.
+        let mut failure = self.judge(step, exit);
+        if failure.is_some()
+            && !step.finish
+            && let Some(disk) = self.shared_disk()
+            && let Err(cause) = disk.make_room(0).await
+        {
+            failure = Some(cause);
+        }
+
+        let index = exit.index as usize;
+        let status = if failure.is_some() { StepStatus::Failure } else { StepStatus::Success };
+        self.record(index, status, |result| result.duration_ms = time::millis(exit.took));
+        let how = if failure.is_some() { "failed after" } else { "passed in" };
+        self.note(&format!("step {} {how} {}", index + 1, show_duration(exit.took)));
+        failure
+    }
+
+    /// What runs is a `finish` step or `stop`, which a full disk must not end half-way.
+    pub(super) fn must_finish(&self) -> bool {
+        match self.standing.stage {
+            Stage::Starting(_) | Stage::Inputs(_) => false,
+            Stage::Steps { next, .. } => self.spec.workflow.steps.get(next).is_some_and(|step| step.finish),
+            Stage::Stop { .. } | Stage::Artifacts | Stage::Cache(_) => true,
         }
     }
 
@@ -193,32 +283,38 @@ impl<'a> Run<'a> {
         loop {
             match self.receive().await? {
                 Event::Halted => return Ok(()),
-                Event::Exited(exit) => {
-                    let status =
-                        if exit.ending == Ending::Code(0) { StepStatus::Success } else { StepStatus::Cancelled };
-                    self.record(exit.index as usize, status, |result| result.duration_ms = time::millis(exit.took));
-                }
-                _ => {}
+                event => self.follow(event).await?,
             }
+        }
+    }
+
+    pub(super) fn begin_stop(&mut self) {
+        if let Stage::Steps { is_running: false, .. } = self.standing.stage {
+            self.standing.phase_began = Began::now();
+            self.standing.stage = Stage::Stop { is_running: false };
         }
     }
 
     /// `stop` is no step: it has no secrets, and its own failure does not change the result.
     pub(super) async fn run_stop(&mut self) -> Result<(), Cause> {
-        self.phase_start = Instant::now();
-        let Some(script) = self.spec.workflow.stop.clone() else { return Ok(()) };
-        self.must_finish = true;
-
-        let index = self.spec.workflow.steps.len();
-        let stop =
-            protocol::Step { index: index as u32, script, timeout: STOP_WITHIN, secrets: Vec::new(), always: true };
-        self.link.send(Command::Run(stop));
-        if self.receive().await? != Event::Started(index as u32) {
-            return Err(out_of_turn());
+        let Some(script) = self.spec.workflow.stop.clone() else {
+            self.standing.stage = Stage::Artifacts;
+            return Ok(());
+        };
+        if !self.is_running() {
+            let index = self.spec.workflow.steps.len() as u32;
+            let stop = protocol::Step { index, script, timeout: STOP_WITHIN, secrets: Vec::new(), always: true };
+            self.link.send(Command::Run(stop));
         }
-        self.note("stop");
-        self.set_reason(Status::Running, "running `stop`");
-        let trouble = match self.await_exit(index).await?.ending {
+        while let Stage::Stop { .. } = self.standing.stage {
+            let event = self.receive().await?;
+            self.follow(event).await?;
+        }
+        Ok(())
+    }
+
+    fn end_stop(&mut self, ending: Ending) {
+        let trouble = match ending {
             Ending::Code(0) => None,
             Ending::Code(code) => Some(format!("exited with code {code}")),
             Ending::Signal(signal) => Some(format!("was killed by signal {signal}")),
@@ -228,7 +324,7 @@ impl<'a> Run<'a> {
             self.note(&format!("stop {trouble}, which does not change the result"));
         }
         self.end_phase(Phase::Stop);
-        Ok(())
+        self.standing.stage = Stage::Artifacts;
     }
 
     fn record(&mut self, index: usize, status: StepStatus, change: impl Fn(&mut StepResult)) {

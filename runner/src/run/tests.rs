@@ -1,6 +1,7 @@
 //! A run's side of its interface, with the real agent under the shell executor.
 
 use std::fs;
+use std::path::Path;
 
 use clap::{Args, FromArgMatches};
 use futures::FutureExt;
@@ -96,10 +97,12 @@ impl Recorder {
     async fn run(&mut self, workflow: &str, files: Files) -> Outcome {
         let dir = self.state_dir.path();
         let matches = SandboxFlags::augment_args(clap::Command::new("")).get_matches_from(["", "--executor=shell"]);
-        let backend = Backend::open(&SandboxFlags::from_arg_matches(&matches).unwrap(), "test").await.unwrap();
+        let backend = Backend::open(&SandboxFlags::from_arg_matches(&matches).unwrap(), "test", &[]).await.unwrap();
         let context = RunContext::new(backend, Disk::open(dir, 0, 1 << 20, &[]).unwrap());
         let spec = RunSpec {
             check: self.check.id.clone(),
+            sandbox: "knotless-ci".into(),
+            resumed: None,
             workflow: workflow::parse("ci.yml", workflow.as_bytes()).workflow.unwrap(),
             repository: "ada/app".to_owned(),
             checkout: Box::new(files),

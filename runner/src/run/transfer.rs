@@ -10,8 +10,9 @@ use knotless_agent::wire::CHUNK;
 use knotless_core::cause::Cause;
 use knotless_core::check::Phase;
 use knotless_core::units::{show_duration, show_size};
-use tokio::sync::oneshot;
 
+use super::checkout::PendingCheckout;
+use super::standing::Stage;
 use super::{CachePlan, CacheUse, Checkout, Run, out_of_turn};
 use crate::disk::{Caches, IncomingArchive};
 use crate::format::Unreadable;
@@ -32,22 +33,26 @@ enum Download {
 }
 
 impl Run<'_> {
-    pub(super) async fn upload_inputs(&mut self, checkout: oneshot::Receiver<Checkout>) -> Result<(), Cause> {
+    /// Those that the agent does not have yet.
+    pub(super) async fn upload_inputs(&mut self, checkout: &mut PendingCheckout<'_>) -> Result<(), Cause> {
         let spec = self.spec;
-        self.restore_cache().await?;
-
-        // A checkout that fails ends the run from outside.
-        let Ok(Checkout { archive, notes }) = checkout.await else { return std::future::pending().await };
-        if let Upload::Rejected(why) = self.upload(Inbound::Checkout, &mut open(&archive)?).await? {
-            return Err(Cause::Agent(format!("cannot unpack the checkout: {why}")));
-        }
-        let _ = std::fs::remove_file(archive);
-
-        for (workflow, archive) in &spec.inputs {
-            let what = Inbound::Artifacts { workflow: workflow.clone() };
-            if let Upload::Rejected(why) = self.upload(what, &mut open(archive)?).await? {
-                return Err(Cause::Agent(format!("cannot store the artifacts of {workflow}: {why}")));
+        let mut notes = Vec::new();
+        while let Stage::Inputs(done) = self.standing.stage {
+            match done {
+                0 => {
+                    checkout.order();
+                    self.restore_cache().await?;
+                }
+                1 => notes = self.upload_checkout(checkout.made().await).await?,
+                _ => {
+                    let Some((workflow, archive)) = spec.inputs.get(done - 2) else { break };
+                    let what = Inbound::Artifacts { workflow: workflow.clone() };
+                    if let Upload::Rejected(why) = self.upload(what, &mut open(archive)?).await? {
+                        return Err(Cause::Agent(format!("cannot store the artifacts of {workflow}: {why}")));
+                    }
+                }
             }
+            self.enter(Stage::Inputs(done + 1));
         }
 
         let took = self.end_phase(Phase::Checkout);
@@ -56,6 +61,15 @@ impl Run<'_> {
             self.note(note);
         }
         Ok(())
+    }
+
+    /// Returns its notes.
+    async fn upload_checkout(&mut self, Checkout { archive, notes }: Checkout) -> Result<Vec<String>, Cause> {
+        if let Upload::Rejected(why) = self.upload(Inbound::Checkout, &mut open(&archive)?).await? {
+            return Err(Cause::Agent(format!("cannot unpack the checkout: {why}")));
+        }
+        let _ = std::fs::remove_file(archive);
+        Ok(notes)
     }
 
     async fn restore_cache(&mut self) -> Result<(), Cause> {
@@ -138,6 +152,14 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// A later life may find other secrets or another default image. What was made with these is not for that cache.
+    pub(super) fn pin_cache(&mut self) {
+        let promotion = self.spec.cache.as_ref().and_then(|plan| plan.promotion.as_ref());
+        let name = promotion.and_then(|(path, _)| Some(path.file_name()?.to_string_lossy().into_owned()));
+        let is_same = self.spec.resumed.is_none() || self.standing.cache == name;
+        self.standing.cache = name.filter(|_| is_same);
+    }
+
     /// A lost cache costs only time.
     pub(super) async fn save_cache(&mut self) {
         let Some((path, place)) = self.spec.cache.as_ref().and_then(|plan| plan.promotion.as_ref()) else { return };
@@ -146,6 +168,9 @@ impl Run<'_> {
     }
 
     async fn promote(&mut self, path: &Path, place: u64) -> Result<String, String> {
+        if self.standing.cache.is_none() {
+            return Err("its secrets or its image may have changed while the runner was away".to_owned());
+        }
         let began = Instant::now();
         let disk = self.context.disk.clone();
         let incoming = disk.incoming().and_then(|mut incoming| Caches::begin(&mut incoming, place).map(|()| incoming));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use knotless_core::check::CheckId;
-use knotless_core::engine::RepoStatus;
+use knotless_core::engine::{Life, RepoStatus};
 use tokio::sync::watch;
 
 use self::metrics::Metrics;
@@ -20,6 +20,7 @@ pub struct RunnerStatus {
     pub settings: ShownSettings,
     pub repositories: Vec<RepoView>,
     metrics: watch::Receiver<Metrics>,
+    life: watch::Receiver<Life>,
     disk: Arc<Disk>,
     cluster: Option<Arc<Cluster>>,
 }
@@ -81,10 +82,16 @@ impl RunnerStatus {
         settings: ShownSettings,
         repositories: Vec<RepoView>,
         metrics: watch::Receiver<Metrics>,
+        life: watch::Receiver<Life>,
         disk: Arc<Disk>,
         cluster: Option<Arc<Cluster>>,
     ) -> Self {
-        Self { settings, repositories, metrics, disk, cluster }
+        Self { settings, repositories, metrics, life, disk, cluster }
+    }
+
+    /// It starts nothing new, and exits once its runs have ended.
+    pub fn is_draining(&self) -> bool {
+        *self.life.borrow() != Life::Working
     }
 
     pub fn metrics(&self) -> Metrics {

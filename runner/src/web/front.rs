@@ -30,7 +30,10 @@ fn render(site: &Site) -> Html<String> {
     let names: Vec<_> = runner.repositories.iter().map(|repository| &repository.slug).collect();
     let content = html! {
         h1 { @if let [name] = &names[..] { (words(name)) } @else { (names.len()) " repositories" } }
-        div #troubles { @for trouble in health::troubles(runner) { p.trouble { (words(&trouble)) } } }
+        div #troubles {
+            @if runner.is_draining() { p.trouble { (health::DRAINING) } }
+            @for trouble in health::troubles(runner) { p.trouble { (words(&trouble)) } }
+        }
         (figures(runner, &pending))
         section #running { (list(runner, "Running", &running, "Nothing is running.")) }
         section #waiting { (list(runner, "Waiting", &waiting, "Nothing is waiting.")) }

@@ -13,10 +13,17 @@ use knotless_core::units::show_size;
 use super::Site;
 use crate::status::{DiskStatus, RunnerStatus};
 
+/// No trouble: a probe that restarted the runner for it would end the very runs that it waits for.
+pub const DRAINING: &str = "draining: started runs go on, and all else waits for the runner's next start";
+
 pub async fn answer(State(site): State<Arc<Site>>) -> Response {
-    let report = |site: &Site| match [troubles(&site.runner), pauses(&site.runner)].concat().as_slice() {
+    let health = |site: &Site| match [troubles(&site.runner), pauses(&site.runner)].concat().as_slice() {
         [] => (StatusCode::OK, "ok\n".to_owned()),
         troubles => (StatusCode::SERVICE_UNAVAILABLE, troubles.join("\n") + "\n"),
+    };
+    let report = move |site: &Site| {
+        let (status, text) = health(site);
+        (status, if site.runner.is_draining() { format!("{text}{DRAINING}\n") } else { text })
     };
     site.render(report).await
 }

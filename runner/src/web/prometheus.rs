@@ -22,6 +22,12 @@ fn report(runner: &RunnerStatus) -> String {
     let mut out = Exposition::default();
     out.family("info", "gauge", "This runner's name and version.");
     out.sample("", &[("runner", &runner.settings.name), ("version", VERSION)], 1);
+    out.single(
+        "draining",
+        "gauge",
+        "Whether it only finishes its runs, and then exits.",
+        u8::from(runner.is_draining()),
+    );
     counts(&mut out, runner);
     work(&mut out, runner);
 

@@ -17,7 +17,7 @@ fn work(workflow: &str, commit: u64, rules: Rules) -> Work {
 
 fn started(rules: Rules) -> Board {
     let mut work = work("ci", 1, rules);
-    work.start(NOW);
+    work.start(NOW, None);
     Board(vec![work])
 }
 

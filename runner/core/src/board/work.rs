@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cause::{Cause, Kind, Verdict};
 use crate::check::{Check, CheckId, Phase, Span};
-use crate::names::{RefName, RunnerName};
+use crate::names::{RefName, RunnerName, SandboxName};
 use crate::oid::Oid;
 use crate::plan::Rules;
 use crate::time::{self, Timestamp};
@@ -28,6 +28,15 @@ pub struct Work {
     /// all later ones, only one may deploy. The first release stored none.
     #[serde(default)]
     pub asked_attempt: Option<u32>,
+    /// Of its latest start, if the executor's sandboxes outlive the runner.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sandbox: Option<LastingSandbox>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LastingSandbox {
+    pub name: SandboxName,
+    pub asked: Timestamp,
 }
 
 /// What the steps see.
@@ -73,8 +82,18 @@ impl Source {
 
 impl Work {
     pub fn new(check: Check, source: Source, rules: Rules, order: u64) -> Self {
-        let stage = Stage::Waiting;
-        Self { check, source, rules, order, stage, finishing: false, retried: false, cancel: None, asked_attempt: None }
+        Self {
+            check,
+            source,
+            rules,
+            order,
+            stage: Stage::Waiting,
+            finishing: false,
+            retried: false,
+            cancel: None,
+            asked_attempt: None,
+            sandbox: None,
+        }
     }
 
     pub fn id(&self) -> &CheckId {
@@ -83,6 +102,11 @@ impl Work {
 
     pub fn stage(&self) -> &Stage {
         &self.stage
+    }
+
+    /// Where a started run can be taken up again.
+    pub fn sandbox(&self) -> Option<&LastingSandbox> {
+        self.sandbox.as_ref().filter(|_| self.is_started())
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -122,8 +146,9 @@ impl Work {
         }
     }
 
-    pub fn start(&mut self, now: Timestamp) {
+    pub fn start(&mut self, now: Timestamp, lasting: Option<SandboxName>) {
         debug_assert!(self.is_waiting());
+        self.sandbox = lasting.map(|name| LastingSandbox { name, asked: now });
         let duration_ms = time::millis(now.since(self.check.created));
         self.check.timeline = vec![Span { phase: Phase::Waiting, duration_ms }];
         self.set_reason("starting");
@@ -134,6 +159,7 @@ impl Work {
     pub fn take_as_started(&mut self, record: Check) {
         debug_assert!(self.is_pending());
         self.check = Check { exposed: record.exposed || self.rules.may_deploy, ..record };
+        self.sandbox = None;
         self.stage = Stage::Started;
     }
 

@@ -50,6 +50,11 @@ impl Context {
         Mark(self.marks)
     }
 
+    /// Never the same twice in one life, in its upper bits too.
+    pub fn random(&mut self) -> u64 {
+        (self.settings.seed ^ self.mark().0).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    }
+
     pub fn look_again(&mut self) {
         self.wants_look_after = self.mark();
     }
@@ -159,7 +164,7 @@ impl Lane {
     /// The pause is longer by up to a quarter, by chance, so that two runners do not keep colliding.
     pub fn failed(&mut self, cx: &mut Context) {
         let pause = self.backoff.next_pause();
-        let chance = (cx.settings.seed ^ cx.mark().0).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56;
+        let chance = cx.random() >> 56;
         self.not_before = cx.now.steady + (pause + pause * chance as u32 / 1024);
     }
 

@@ -10,7 +10,7 @@ use crate::board::{Source, Stage};
 use crate::cause::{Cause, Verdict};
 use crate::check::{Check, CheckId, LogRef, Span, Status, StepResult};
 use crate::claims::Claims;
-use crate::names::{RefName, RunnerName};
+use crate::names::{RefName, RunnerName, SandboxName};
 use crate::oid::Oid;
 use crate::queue::{Batch, Entry};
 use crate::record::{Ignored, Opened, Profile};
@@ -36,6 +36,8 @@ pub struct Settings {
     pub recipient: String,
     /// The records are on this machine, so pushes need no rationing.
     pub is_local: bool,
+    /// The executor's sandboxes outlive the runner, so a run can be resumed.
+    pub sandboxes_last: bool,
     pub pulls: bool,
     pub once: bool,
     pub batch_max: usize,
@@ -53,6 +55,8 @@ pub struct Host {
     pub life: Life,
     /// How many slots this repository may have in use now, those that it already has included.
     pub slots: usize,
+    /// Some repository has a run, so a drain takes time.
+    pub has_runs: bool,
     /// Why free space is under the floor, when eviction cannot mend that.
     pub disk_full: Option<String>,
     pub credentials: Credentials,
@@ -64,6 +68,8 @@ pub enum Life {
     Working,
     /// Started runs go on, and no others start.
     Draining,
+    /// As `Draining`, except that a run which can be resumed is left to the next start.
+    HandingOver,
     /// Started runs end with this cause.
     Cancelling(Cause),
 }
@@ -109,8 +115,10 @@ pub enum Effect {
     },
     /// Move the batch's branch to its commit, if it is still at the batch's base: [`Input::Landed`].
     Land(Batch, Permit),
-    /// Any number of [`Input::Progress`] and [`Input::Exposing`], then [`Input::Ended`], then [`Input::Cleared`].
+    /// Any number of [`Input::Progress`] and [`Input::Exposing`], then [`Input::Ended`].
     Start(Box<RunOrder>),
+    /// Remove the sandbox of a run that has ended, or that an earlier life left: [`Input::Cleared`].
+    Clear(CheckId, SandboxName),
     Signal(CheckId, RunSignal),
     /// Answers [`Input::Exposing`].
     Expose(CheckId, Result<Permit, Verdict>),
@@ -236,6 +244,9 @@ pub struct LogPart {
 
 pub struct RunOrder {
     pub check: CheckId,
+    pub sandbox: SandboxName,
+    /// For a run that an earlier life began: how long ago it asked for the sandbox. No new one is made.
+    pub resumed: Option<Duration>,
     pub workflow: Workflow,
     pub source: Source,
     /// Its commit's place in the order in which the ref moved.
@@ -253,6 +264,8 @@ pub struct RunSignal {
     pub cancel: Option<Verdict>,
     /// The runner is going down.
     pub draining: bool,
+    /// It does not wait for a run that can be resumed.
+    pub handing_over: bool,
 }
 
 /// All that a run has to say of itself so far.
@@ -275,6 +288,8 @@ pub enum RunEnd {
     Dropped,
     /// No step ran, because the mirror was lost or damaged. It is being made anew.
     MirrorLost,
+    /// It goes on in its sandbox, for the next start to resume.
+    Left,
 }
 
 /// What the status page shows of a repository.

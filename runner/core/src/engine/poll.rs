@@ -11,7 +11,7 @@ use super::results::Notices;
 use super::saving::{Saver, Ticket};
 use super::scheduling::{self, Demand, Scheduler};
 use super::view::{RequestsRead, View};
-use super::{Engine, Publishing, Reading, Working, deploys, logs, planning, queues, reconcile};
+use super::{Engine, Publishing, Reading, Working, deploys, logs, ordering, planning, queues, reconcile};
 use crate::board::{Stage, Work};
 use crate::claims::Holder;
 use crate::names::ClaimKey;
@@ -23,6 +23,8 @@ const MAX_UNPUBLISHED: usize = 200;
 /// How long a runner that is going down waits for its logs, after its last run.
 const LOGS_IN_DRAIN: Duration = Duration::from_secs(60);
 const LOGS_IN_HURRY: Duration = Duration::from_secs(15);
+/// How long a handover waits for its pushes and its cleanup. The next start makes up for whatever is cut off.
+const HANDOVER: Duration = Duration::from_millis(700);
 
 /// What one poll leaves for the next.
 #[derive(Default)]
@@ -40,6 +42,10 @@ pub struct Tracking {
     drained: Option<Moment>,
     /// The logs that are still owed are left to the next start.
     pub leaves_logs: bool,
+    /// So is all else.
+    pub leaves_all: bool,
+    /// It is going down, and that takes long enough for people to be told.
+    is_drain_shown: bool,
     pub demand: Demand,
 }
 
@@ -81,6 +87,8 @@ impl Engine {
         self.cx.wake = None;
         self.cx.facts.begin_poll();
         self.tracking.demand = Demand::default();
+        let Host { life, has_runs, .. } = &self.cx.host;
+        self.tracking.is_drain_shown |= *life == Life::Draining && *has_runs;
 
         let requests = self.read_remote();
         self.tracking.had_no_view = requests.is_err();
@@ -97,14 +105,31 @@ impl Engine {
         if !tracking.had_no_view {
             cx.facts.trim(is_idle);
         }
-        let is_leaving = (cx.settings.once || !cx.is_working()) && work.runs.is_empty();
+        let is_handing_over = cx.host.life == Life::HandingOver;
+        let is_held = if is_handing_over { work.runs.has_live() } else { work.runs.is_under_way(&cx.host.life) };
+        let is_leaving = (cx.settings.once || !cx.is_working()) && !is_held;
         saver.step(cx, state, is_leaving);
         if is_leaving && !cx.is_working() {
-            let patience = if cx.host.life == Life::Draining { LOGS_IN_DRAIN } else { LOGS_IN_HURRY };
+            let patience = match cx.host.life {
+                Life::HandingOver => HANDOVER,
+                Life::Cancelling(_) => LOGS_IN_HURRY,
+                Life::Working | Life::Draining => LOGS_IN_DRAIN,
+            };
             tracking.leaves_logs = cx.is_due(*tracking.drained.get_or_insert(now.steady) + patience);
+        } else {
+            // A drain may yet resume a run.
+            tracking.drained = None;
+            tracking.leaves_logs = false;
         }
-        // A drain needs looks only to confirm its claims, and to publish.
-        if cx.is_working() || work.claims.is_shared || remote.looks.is_wanted(cx) || remote.looks.lane.failures() > 0 {
+        tracking.leaves_all = tracking.leaves_logs && is_handing_over;
+        // A drain needs looks only to resume runs, to confirm its claims, and to publish.
+        let is_resuming = !is_handing_over && work.runs.has_left();
+        if cx.is_working()
+            || is_resuming
+            || work.claims.is_shared
+            || remote.looks.is_wanted(cx)
+            || remote.looks.lane.failures() > 0
+        {
             remote.looks.step(cx);
         }
         std::mem::take(&mut cx.effects)
@@ -175,7 +200,8 @@ impl Engine {
                 requests.mark_read(state);
             }
             let is_planning = !tracking.is_planned && cx.is_working() && cx.facts.is_incomplete();
-            reconciler.step(cx, view, &mut state.board, claims, runs, is_planning);
+            let resumable = reconciler.step(cx, view, &mut state.board, claims, runs, is_planning);
+            ordering::resume(cx, view, state, runs, &resumable);
             if cx.is_working() {
                 planning::plan_overdue(cx, view, state);
                 let results = &publishing.results;
@@ -207,7 +233,7 @@ impl Engine {
         }
 
         runs.step(cx, Some(view), state, claims, saver);
-        tracking.has_unpublished = publishing.step(cx, view, state, work, saver);
+        tracking.has_unpublished = publishing.step(cx, view, state, work, saver, tracking.is_drain_shown);
     }
 
     fn keep_claims(&mut self) {
@@ -251,13 +277,14 @@ impl Publishing {
         state: &mut RepoState,
         work: &mut Working,
         saver: &mut Saver,
+        draining: bool,
     ) -> bool {
         let Self { closer, results, logs, ration } = self;
         closer.step(cx, &state.board, saver);
         logs.step(cx, view, &mut state.board, logs::Neighbours { runs: &work.runs, closer, results, ration });
 
         // A result vouches for its log, and goes together with all else that is known of its commit.
-        let notices = Notices { pauses: work.queues.pauses(), logs_owed: logs.owed(&state.board) };
+        let notices = Notices { pauses: work.queues.pauses(), logs_owed: logs.owed(&state.board), draining };
         let has_unpublished =
             !closer.has_settled(saver) || results.step(cx, view, state, ration, notices).unwrap_or(true);
         self.forget(cx, view, state, work);

@@ -20,6 +20,8 @@ use crate::time::Moment;
 pub struct Reconciler {
     /// Since when another runner's work has been without its claim.
     unclaimed: HashMap<CheckId, Moment>,
+    /// Found in the present step.
+    resumable: Vec<CheckId>,
 }
 
 impl Reconciler {
@@ -28,6 +30,8 @@ impl Reconciler {
     }
 
     /// `is_planning`: the look's pushes are not all on the board yet, and soon will be.
+    ///
+    /// Gives the runs that an earlier life has left and nobody has taken over.
     pub fn step(
         &mut self,
         cx: &mut Context,
@@ -36,12 +40,12 @@ impl Reconciler {
         claims: &mut Claimer,
         runs: &Runs,
         is_planning: bool,
-    ) {
+    ) -> Vec<CheckId> {
         self.unclaimed.retain(|id, _| board.find(id).is_some_and(Work::is_pending));
         let mut index = 0;
         // The board may grow meanwhile.
         while let Some(work) = board.get(index) {
-            // A run that a kill broke is not retried if one of those pushes supersedes it.
+            // A run of an earlier life is not carried on or retried if one of those pushes supersedes it.
             let awaits_plan = is_planning && work.is_started() && !runs.is_live(work.id());
             if work.is_pending()
                 && !awaits_plan
@@ -52,6 +56,7 @@ impl Reconciler {
             }
             index += 1;
         }
+        std::mem::take(&mut self.resumable)
     }
 
     fn reconcile<'a>(
@@ -93,7 +98,12 @@ impl Reconciler {
             }
             _ if was_run => {
                 work.check.exposed |= may_have_deployed;
-                cx.finish(board, &id, Cause::RunnerKilled);
+                let is_taken = settled.is_some() || claims.holder(&id.key()) != Holder::Nobody;
+                if runs.is_left(&id) && cx.settings.sandboxes_last && !is_taken {
+                    self.resumable.push(id);
+                } else {
+                    cx.finish(board, &id, Cause::RunnerKilled);
+                }
             }
             _ if claims.is_shared || !work.is_waiting() || accepted.is_some() => {
                 let theirs = records.filter(|check| check.id == id && check.runner != runner);

@@ -69,6 +69,7 @@ struct Push {
 pub struct Notices {
     pub pauses: BTreeMap<RefName, String>,
     pub logs_owed: BTreeSet<String>,
+    pub draining: bool,
 }
 
 impl Results {
@@ -274,12 +275,15 @@ impl Results {
             logs_owed: notices.logs_owed,
             pending: commits.take(MAX_PENDING_COMMITS).cloned().collect(),
             sequence: None,
+            draining: notices.draining,
         }
     }
 
     fn is_profile_due(&self, cx: &mut Context, state: &RepoState, new: &Profile) -> bool {
         let Some(old) = &self.profile else { return true };
-        if old.batches != new.batches || old.recipient != new.recipient || old.pauses != new.pauses {
+        if (&old.batches, &old.recipient, &old.pauses) != (&new.batches, &new.recipient, &new.pauses)
+            || old.draining != new.draining
+        {
             return true;
         }
         // Readers give up on the pending checks and the pauses of a runner that has gone silent.
@@ -315,7 +319,10 @@ impl Results {
             self.remote = Remote::Behind;
         }
         // The remote may have this version or the one before, so either is sent again.
-        self.profile = self.profile.take().filter(|old| old.pauses == push.profile.pauses);
+        self.profile = self
+            .profile
+            .take()
+            .filter(|old| old.pauses == push.profile.pauses && old.draining == push.profile.draining);
         for check in push.checks {
             if check.status.has_ended() {
                 self.written.insert(check.id.clone());

@@ -1,35 +1,32 @@
-//! The runs that this engine has started: what they report, what they are told, and whether they may deploy.
+//! The runs that this engine answers for: what they report, what they are told, and when their sandboxes go.
 
 use std::collections::{BTreeMap, HashSet};
-use std::time::Duration;
 
 use super::claiming::Claimer;
 use super::context::Context;
-use super::deploys::{self, Objection};
+use super::gate::Gate;
 use super::io::{Effect, Life, Progress, RunEnd, RunOrder, RunSignal};
-use super::proofs::Permit;
 use super::saving::{Saver, Ticket};
 use super::view::View;
 use crate::board::{Board, Work};
-use crate::cause::{Cause, Kind, Verdict};
-use crate::check::{Check, CheckId};
-use crate::claims::Holder;
+use crate::cause::{Kind, Verdict};
+use crate::check::CheckId;
+use crate::names::SandboxName;
 use crate::state::RepoState;
 use crate::time::Moment;
 
-/// How long a sandbox is kept waiting for leave to deploy.
-const GATE_PATIENCE: Duration = Duration::from_secs(600);
-
-#[derive(Default)]
 pub struct Runs {
     /// Each has a slot.
     runs: BTreeMap<CheckId, Run>,
     /// All on the board that this life has given a slot.
     started: HashSet<CheckId>,
+    /// Of this life's first poll.
+    began: Option<Moment>,
 }
 
 struct Run {
     phase: Phase,
+    sandbox: SandboxName,
     signal: RunSignal,
     log_bytes: u64,
     gate: Option<Gate>,
@@ -41,26 +38,22 @@ enum Phase {
     /// Its start is on its way to the disk.
     Saving(Ticket, Box<RunOrder>),
     Running,
+    /// It goes on in its sandbox with nobody attached: an earlier life left it, or this one is leaving it.
+    Left,
+    /// Its end is on its way to the disk. Until then a restart would look for it in its sandbox.
+    Ended(Ticket),
     /// It ran out of disk. Whose fault that was shows once its own files are gone.
     OutOfDisk(Verdict),
     Clearing,
 }
 
-/// A run that waits before a secret or a `finish` step.
-struct Gate {
-    finishing: bool,
-    since: Moment,
-    /// For the save of its exposure.
-    ticket: Option<Ticket>,
-}
-
-enum Passage {
-    Open,
-    Wait(String),
-    Shut(Verdict),
-}
-
 impl Runs {
+    /// With those that an earlier life has left.
+    pub fn inherit(board: &Board) -> Self {
+        let left = |work: &Work| Some((work.id().clone(), Run::new(Phase::Left, work.sandbox()?.name.clone())));
+        Self { runs: board.iter().filter_map(left).collect(), started: HashSet::new(), began: None }
+    }
+
     pub fn len(&self) -> usize {
         self.runs.len()
     }
@@ -69,13 +62,30 @@ impl Runs {
         self.runs.is_empty()
     }
 
+    /// Some run needs this life to go on. One that is left does so only in a drain, which promises to finish it.
+    pub fn is_under_way(&self, life: &Life) -> bool {
+        self.runs.values().any(|run| !matches!(run.phase, Phase::Left) || *life == Life::Draining)
+    }
+
+    pub fn has_left(&self) -> bool {
+        self.runs.values().any(|run| matches!(run.phase, Phase::Left))
+    }
+
+    /// Some run has yet to give its verdict to this life.
+    pub fn has_live(&self) -> bool {
+        self.runs.values().any(Run::is_live)
+    }
+
+    pub fn is_left(&self, id: &CheckId) -> bool {
+        self.runs.get(id).is_some_and(|run| matches!(run.phase, Phase::Left))
+    }
+
     pub fn has_slot(&self, id: &CheckId) -> bool {
         self.runs.contains_key(id)
     }
 
-    /// Its verdict is still to come.
     pub fn is_live(&self, id: &CheckId) -> bool {
-        self.runs.get(id).is_some_and(|run| !matches!(run.phase, Phase::Clearing))
+        self.runs.get(id).is_some_and(Run::is_live)
     }
 
     pub fn has_started(&self, id: &CheckId) -> bool {
@@ -95,11 +105,18 @@ impl Runs {
     }
 
     pub fn start(&mut self, cx: &Context, work: &mut Work, order: Box<RunOrder>, saver: &mut Saver) {
-        work.start(cx.now.wall);
-        let phase = Phase::Saving(saver.request(), order);
-        let run = Run { phase, signal: RunSignal::default(), log_bytes: 0, gate: None, is_exposed: false };
+        let sandbox = order.sandbox.clone();
+        work.start(cx.now.wall, cx.settings.sandboxes_last.then(|| sandbox.clone()));
+        self.runs.insert(work.id().clone(), Run::new(Phase::Saving(saver.request(), order), sandbox));
+        self.started.insert(work.id().clone());
+    }
+
+    pub fn resume(&mut self, cx: &mut Context, work: &Work, order: Box<RunOrder>) {
+        let run = Run { is_exposed: work.check.exposed, ..Run::new(Phase::Running, order.sandbox.clone()) };
         self.runs.insert(work.id().clone(), run);
         self.started.insert(work.id().clone());
+        cx.info(&format!("resuming {}", work.id()));
+        cx.effects.push(Effect::Start(order));
     }
 
     pub fn progress(&mut self, board: &mut Board, id: &CheckId, progress: Progress) {
@@ -119,18 +136,21 @@ impl Runs {
 
     pub fn exposing(&mut self, cx: &Context, id: &CheckId, finishing: bool) {
         if let Some(run) = self.runs.get_mut(id) {
-            run.gate = Some(Gate { finishing, since: cx.now.steady, ticket: None });
+            run.gate = Some(Gate::new(cx, finishing));
         }
     }
 
-    pub fn ended(&mut self, cx: &mut Context, board: &mut Board, id: &CheckId, end: RunEnd) {
+    pub fn ended(&mut self, cx: &mut Context, board: &mut Board, saver: &mut Saver, id: &CheckId, end: RunEnd) {
         let (Some(run), Some(work)) = (self.runs.get_mut(id), board.find_mut(id)) else { return };
-        run.phase = Phase::Clearing;
+        run.phase = Phase::Ended(saver.request());
         run.gate = None;
         // It may have been stored as exposed, and then stopped at its gate.
         work.check.exposed = run.is_exposed;
         match end {
-            RunEnd::Verdict { verdict, .. } if verdict.kind == Kind::Disk => run.phase = Phase::OutOfDisk(verdict),
+            RunEnd::Verdict { verdict, .. } if verdict.kind == Kind::Disk => {
+                run.phase = Phase::OutOfDisk(verdict);
+                cx.effects.push(Effect::Clear(id.clone(), run.sandbox.clone()));
+            }
             RunEnd::Verdict { verdict, credentials } => board.finish(id, verdict, &cx.circumstances(&credentials)),
             RunEnd::Dropped => {
                 cx.info(&format!("dropped {id}, which was still waiting"));
@@ -139,6 +159,10 @@ impl Runs {
             RunEnd::MirrorLost => {
                 cx.info(&format!("{id} waits for its mirror to be made anew"));
                 work.wait_again();
+            }
+            RunEnd::Left => {
+                cx.info(&format!("left {id} running, for the next start"));
+                run.phase = Phase::Left;
             }
         }
     }
@@ -161,16 +185,36 @@ impl Runs {
         claims: &mut Claimer,
         saver: &mut Saver,
     ) {
+        // A run that could not be taken up, for want of a look, must not keep its slot or its sandbox for ever. Its check
+        // is ended once there is a look.
+        let patience = *self.began.get_or_insert(cx.now.steady) + cx.settings.agent_timeout;
+        let gives_up = self.has_left()
+            && match cx.host.life {
+                Life::Working | Life::Draining => cx.is_due(patience),
+                Life::HandingOver => false,
+                Life::Cancelling(_) => true,
+            };
+
         self.runs.retain(|id, run| {
-            let Some(index) = state.board.iter().position(|work| work.id() == id) else { return true };
+            let index = state.board.iter().position(|work| work.id() == id);
+            let is_over = match run.phase {
+                Phase::Ended(ticket) => saver.permit(ticket).is_some() || saver.is_failing(),
+                Phase::Left => gives_up || index.is_none_or(|index| !state.board[index].is_started()),
+                _ => false,
+            };
+            if is_over {
+                run.phase = Phase::Clearing;
+                cx.effects.push(Effect::Clear(id.clone(), run.sandbox.clone()));
+            }
+
+            let Some(index) = index else { return true };
             if let Phase::Saving(ticket, _) = &run.phase {
-                if saver.permit(*ticket).is_none() {
-                    if saver.is_failing() {
-                        state.board[index].wait_again();
-                    }
-                    return !saver.is_failing();
+                let is_stored = saver.permit(*ticket).is_some();
+                if !is_stored && saver.is_failing() || cx.host.life == Life::HandingOver {
+                    state.board[index].wait_again();
+                    return false;
                 }
-                if let Phase::Saving(_, order) = std::mem::replace(&mut run.phase, Phase::Running) {
+                if is_stored && let Phase::Saving(_, order) = std::mem::replace(&mut run.phase, Phase::Running) {
                     cx.info(&format!("starting {id}"));
                     cx.effects.push(Effect::Start(order));
                 }
@@ -185,21 +229,27 @@ impl Runs {
 }
 
 impl Run {
+    fn new(phase: Phase, sandbox: SandboxName) -> Self {
+        Self { phase, sandbox, signal: RunSignal::default(), log_bytes: 0, gate: None, is_exposed: false }
+    }
+
+    /// Its verdict is still to come.
+    fn is_live(&self) -> bool {
+        matches!(self.phase, Phase::Saving(..) | Phase::Running | Phase::OutOfDisk(_))
+    }
+
     fn pass_on_signal(&mut self, cx: &mut Context, work: &Work) {
-        let mut signal = RunSignal { cancel: None, draining: !cx.is_working() };
-        if self.signal.cancel.is_none() {
-            signal.cancel = match &cx.host.life {
-                Life::Cancelling(cause) if work.cancel.is_none() => Some(cause.clone().into()),
-                _ => work.cancel.clone(),
-            };
-        }
-        if signal.cancel.is_some() || signal.draining != self.signal.draining {
-            self.signal = RunSignal { cancel: signal.cancel.or(self.signal.cancel.take()), ..signal };
-            cx.effects.push(Effect::Signal(work.id().clone(), self.signal.clone()));
+        let cancel = self.signal.cancel.clone().or_else(|| match &cx.host.life {
+            Life::Cancelling(cause) if work.cancel.is_none() => Some(cause.clone().into()),
+            _ => work.cancel.clone(),
+        });
+        let signal = RunSignal { cancel, draining: !cx.is_working(), handing_over: cx.host.life == Life::HandingOver };
+        if signal != self.signal {
+            self.signal = signal.clone();
+            cx.effects.push(Effect::Signal(work.id().clone(), signal));
         }
     }
 
-    /// All that opens the gate is asked again at each poll, so it holds at the moment of the permit.
     fn keep_gate(
         &mut self,
         cx: &mut Context,
@@ -210,64 +260,14 @@ impl Run {
         saver: &mut Saver,
     ) {
         let Some(gate) = &mut self.gate else { return };
-        let passage = match (&self.signal.cancel, view) {
-            (Some(verdict), _) => Passage::Shut(verdict.clone()),
-            (None, Some(view)) => passage(cx, view, state, &state.board[index], claims),
-            (None, None) => Passage::Wait("waiting for a look at the repository".to_owned()),
+        let answer = match &self.signal.cancel {
+            Some(verdict) => Some(Err(verdict.clone())),
+            None => gate.answer(cx, view, state, index, claims, saver),
         };
-
-        let work = &mut state.board[index];
-        let waiting = match passage {
-            Passage::Shut(verdict) => return self.answer(cx, work, Err(verdict)),
-            Passage::Wait(reason) => reason,
-            Passage::Open => {
-                work.check.exposed = true;
-                work.finishing |= gate.finishing;
-                let ticket = *gate.ticket.get_or_insert_with(|| saver.request());
-                if let Some(permit) = saver.permit(ticket) {
-                    return self.answer(cx, work, Ok(permit));
-                }
-                "waiting for the runner's state to be stored".to_owned()
-            }
-        };
-        if cx.is_due(gate.since + GATE_PATIENCE) {
-            work.check.outage = true;
-            self.answer(cx, work, Err(Cause::Host(format!("it gave up {waiting}")).into()));
-        } else if cx.is_due(gate.since + Duration::from_secs(2)) {
-            work.set_reason(&waiting);
+        if let Some(answer) = answer {
+            self.gate = None;
+            self.is_exposed |= answer.is_ok();
+            cx.effects.push(Effect::Expose(state.board[index].id().clone(), answer));
         }
-    }
-
-    fn answer(&mut self, cx: &mut Context, work: &Work, answer: Result<Permit, Verdict>) {
-        self.gate = None;
-        self.is_exposed |= answer.is_ok();
-        cx.effects.push(Effect::Expose(work.id().clone(), answer));
-    }
-}
-
-fn passage(cx: &mut Context, view: &View, state: &RepoState, work: &Work, claims: &mut Claimer) -> Passage {
-    const UNCONFIRMED: &str = "waiting for its claim to be confirmed";
-    let (id, key) = (work.id(), work.id().key());
-    let Ok(published) = view.published(cx, &id.target.commit) else { return Passage::Wait(UNCONFIRMED.to_owned()) };
-    if claims.is_catching_up() || !claims.has_read() {
-        return Passage::Wait(UNCONFIRMED.to_owned());
-    }
-
-    let is_takeover =
-        |check: &&Check| check.id == *id && check.cause == Some(Kind::RunnerLost) && check.runner != work.check.runner;
-    let taker = match claims.holder(&key) {
-        Holder::Live(runner) | Holder::Dead(runner) => Some(runner),
-        Holder::Nobody => published.verified.iter().find(is_takeover).map(|check| check.runner.clone()),
-    };
-    if let Some(taker) = taker {
-        return Passage::Shut(Cause::TakenOver(taker).into());
-    }
-
-    match deploys::objection(view, state, claims, work, &published.verified) {
-        Some(Objection::Wait(reason)) => Passage::Wait(reason),
-        Some(Objection::Repeat) => Passage::Shut(Cause::Withdrawn("another attempt may have deployed it").into()),
-        Some(Objection::End(cause)) => Passage::Shut(cause.into()),
-        None if claims.owns(cx, &key) && claims.announce(id) => Passage::Open,
-        None => Passage::Wait(UNCONFIRMED.to_owned()),
     }
 }

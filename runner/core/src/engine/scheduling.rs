@@ -7,19 +7,18 @@ use super::claiming::Claimer;
 use super::context::Context;
 use super::deploys::{self, Objection};
 use super::facts::{Known, Unknown};
-use super::io::RunOrder;
+use super::ordering::{self, Start};
 use super::planning;
 use super::query::{Merge, Workflows};
 use super::queues::Queues;
 use super::runs::Runs;
 use super::saving::Saver;
-use super::view::{RequestsRead, View};
+use super::view::View;
 use crate::board::{Board, FULL_DISK, PendingByRef, Readiness, Stage, Work};
 use crate::cause::{Cause, Kind};
 use crate::check::{Check, CheckId, Event, Target};
 use crate::claims::Holder;
 use crate::names::ClaimKey;
-use crate::plan;
 use crate::state::RepoState;
 
 const NO_SLOT: &str = "waiting for a free slot (--jobs)";
@@ -69,11 +68,6 @@ pub struct Scheduler<'a> {
     pub runs: &'a mut Runs,
     pub saver: &'a mut Saver,
     pub queues: &'a Queues,
-}
-
-enum Start {
-    Now(Box<RunOrder>),
-    Never(Cause),
 }
 
 struct Slots {
@@ -171,7 +165,7 @@ impl Scheduler<'_> {
                 state.board[index].set_reason(reason);
             }
             Readiness::Ready if !slots.take() => state.board[index].set_reason(NO_SLOT),
-            Readiness::Ready => match self.order(cx, state, index, published)? {
+            Readiness::Ready => match self.order(cx, state, index)? {
                 Start::Now(order) => {
                     slots.demand.wanted -= 1;
                     self.runs.start(cx, &mut state.board[index], order, self.saver);
@@ -259,7 +253,7 @@ impl Scheduler<'_> {
         if has_slot { UNCLAIMED } else { NO_SLOT }
     }
 
-    fn order(&self, cx: &mut Context, state: &mut RepoState, index: usize, published: &[Check]) -> Known<Start> {
+    fn order(&self, cx: &mut Context, state: &mut RepoState, index: usize) -> Known<Start> {
         const GONE: Cause = Cause::Withdrawn("its commit is no longer in the repository");
         let work = &mut state.board[index];
         let target = work.id().target.clone();
@@ -284,25 +278,6 @@ impl Scheduler<'_> {
             _ if target.pushed_ref().is_some() && !self.view.is_tip(&target) => return Ok(Start::Never(GONE)),
             _ => return Err(cx.facts.found_missing(&work.source.commit)),
         };
-        let name = &work.id().workflow;
-        let Some(file) = files.iter().find(|file| file.name == *name) else {
-            return Ok(Start::Never(Cause::Host(format!("the commit has no workflow {name}"))));
-        };
-        let Some(workflow) = &file.workflow else { return Ok(Start::Never(plan::broken(file))) };
-        // A secret may have been sealed just before the push.
-        if !workflow.secrets.is_empty() && self.view.requests == RequestsRead::NotYet {
-            return Err(Unknown);
-        }
-
-        let earlier = work.rules.after.iter().filter_map(|name| state.board.latest(published, &target, name));
-        Ok(Start::Now(Box::new(RunOrder {
-            check: work.id().clone(),
-            workflow: workflow.clone(),
-            source: work.source.clone(),
-            order: work.order,
-            default_branch: self.view.default_branch.cloned(),
-            secrets: self.view.secret_scope(state, &target, &workflow.secrets),
-            inputs: earlier.filter(|check| check.artifacts.is_some()).cloned().collect(),
-        })))
+        ordering::order(cx, self.view, state, work, &files)
     }
 }

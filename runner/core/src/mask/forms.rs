@@ -30,6 +30,11 @@ pub(super) enum Fit {
 }
 
 impl Form {
+    /// The most bytes that it can take in a text.
+    pub fn longest_fit(&self) -> usize {
+        self.bytes.len() * if self.wraps { "\r\nx".len() } else { 1 }
+    }
+
     pub fn fit(&self, text: &[u8]) -> Fit {
         let shared = self.bytes.len().min(text.len());
         if self.bytes[..shared] == text[..shared] {

@@ -22,6 +22,9 @@ impl World {
         if let Some(claims) = self.remote.claims().find(|claims| !claims.held.is_empty()) {
             return Some(format!("{} still claims {:?}", claims.runner, claims.held));
         }
+        if let Some(id) = self.left().first() {
+            return Some(format!("the sandbox of {id} is still there"));
+        }
         self.machines.iter().find_map(|machine| match machine.process.as_ref().map(|process| &process.engine) {
             Some(engine) if engine.is_idle() && engine.remembered() == 0 => None,
             Some(engine) => {

@@ -12,7 +12,8 @@ impl World {
     /// What was not saved is lost. Its pushes that are on their way go on.
     pub fn kill(&mut self, runner: &str) {
         let index = self.machine(runner);
-        if self.machines[index].process.take().is_some() {
+        if self.machines[index].process.is_some() {
+            self.end_process(index);
             tell!(self, "FAULT: {runner} is killed");
         }
     }
@@ -26,6 +27,13 @@ impl World {
     pub fn drain(&mut self, runner: &str) {
         tell!(self, "{runner} is told to drain");
         self.with_process(runner, |process| process.life = Life::Draining);
+    }
+
+    /// SIGHUP.
+    pub fn hand_over(&mut self, runner: &str) {
+        tell!(self, "{runner} is told to hand over");
+        let life = if self.flags(runner).sandboxes_last { Life::HandingOver } else { Life::Draining };
+        self.with_process(runner, |process| process.life = life);
     }
 
     /// A second SIGTERM is [`Cause::Interrupted`], and the end of a drain's time [`Cause::DrainTimeout`].
@@ -110,6 +118,7 @@ impl World {
         self.kill(runner);
         tell!(self, "FAULT: the state folder of {runner} is replaced by an older one");
         let machine = &mut self.machines[index];
+        machine.left.values_mut().for_each(|left| left.has_checkpoint = false);
         machine.disk = Disk { room: machine.disk.room, oversized: std::mem::take(&mut machine.disk.oversized), ..disk };
         self.checker.state_lost(index, &self.remote);
     }

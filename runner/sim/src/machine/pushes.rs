@@ -143,7 +143,8 @@ impl World {
         let (name, key, is_local) = (machine.name.clone(), Some(&machine.key), machine.flags.is_local);
         let before = self.remote.checks_tree(base.as_ref());
         let is_on_remote = base.as_ref() == self.remote.refs.checks.get(&name);
-        self.checker.publishing(index, self.now, before.filter(|_| is_on_remote && !is_local), &records, &profile);
+        let rationed = before.filter(|_| is_on_remote && !is_local);
+        self.checker.publishing(index, self.now, rationed, &records, &profile, machine.flags.agent_timeout);
 
         let mut tree = before.cloned().unwrap_or_default();
         let mut about = String::new();

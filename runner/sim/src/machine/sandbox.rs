@@ -14,26 +14,41 @@ use crate::script::{self, Outcome};
 use crate::world::{World, tell};
 
 pub struct Sandbox {
-    order: Rc<RunOrder>,
+    pub(super) order: Rc<RunOrder>,
     secrets: Vec<String>,
-    credentials: Arc<str>,
-    stage: Stage,
+    pub(super) credentials: Arc<str>,
+    pub(super) stage: Stage,
     /// Tells a timer that is out of date.
     turn: u64,
     has_artifact: bool,
 }
 
-enum Stage {
+#[derive(Clone)]
+pub(super) enum Stage {
     Starting,
     AtGate(usize),
-    InStep,
+    /// With the time at which the step ends.
+    InStep(usize, Outcome, Duration),
     Held(usize, Outcome),
-    Ending,
+    Halting,
+    /// It has no verdict if no step began.
+    Ended(Option<Verdict>),
+    Going,
 }
 
 impl Sandbox {
     pub fn is_held(&self) -> bool {
         matches!(self.stage, Stage::Held(..))
+    }
+
+    fn is_live(&self) -> bool {
+        !matches!(self.stage, Stage::Ended(_) | Stage::Going)
+    }
+
+    pub(super) fn release(&mut self, now: Duration) {
+        if let Stage::Held(step, outcome) = self.stage.clone() {
+            self.stage = Stage::InStep(step, outcome, now);
+        }
     }
 }
 
@@ -61,16 +76,17 @@ impl World {
     pub fn release_where(&mut self, is_released: impl Fn(&CheckId) -> bool) {
         let held = self.sandboxes().filter(|(_, id, sandbox)| sandbox.is_held() && is_released(id));
         for (index, id) in held.map(|(index, id, _)| (index, id.clone())).collect::<Vec<_>>() {
-            let Some(sandbox) = self.sandbox(index, &id) else { continue };
-            if let Stage::Held(step, outcome) = std::mem::replace(&mut sandbox.stage, Stage::InStep) {
-                self.after(index, &id, Duration::ZERO, move |world, id| world.end_step(index, id, step, outcome));
-            }
+            let now = self.now;
+            self.sandbox(index, &id).into_iter().for_each(|sandbox| sandbox.release(now));
+            self.await_step(index, &id);
         }
+        let left = self.machines.iter_mut().flat_map(|machine| &mut machine.left);
+        left.filter(|(id, _)| is_released(id)).for_each(|(_, left)| left.sandbox.release(self.now));
     }
 
     /// Those that have a sandbox now, with their runners.
     pub fn running(&self) -> Vec<(String, CheckId)> {
-        let live = self.sandboxes().filter(|(.., sandbox)| !matches!(sandbox.stage, Stage::Ending));
+        let live = self.sandboxes().filter(|(.., sandbox)| sandbox.is_live());
         live.map(|(index, id, _)| (self.machines[index].name.to_string(), id.clone())).collect()
     }
 
@@ -84,6 +100,7 @@ impl World {
         tell!(self, "FAULT: the cluster ends {id}: {cause}");
         for index in 0..self.machines.len() {
             self.end_run_with(index, id, cause.clone().into());
+            self.machines[index].left.remove(id);
         }
     }
 
@@ -93,12 +110,18 @@ impl World {
         processes.flat_map(|(index, process)| process.sandboxes.iter().map(move |(id, sandbox)| (index, id, sandbox)))
     }
 
-    fn sandbox(&mut self, index: usize, id: &CheckId) -> Option<&mut Sandbox> {
+    pub(super) fn sandbox(&mut self, index: usize, id: &CheckId) -> Option<&mut Sandbox> {
         self.machines[index].process.as_mut()?.sandboxes.get_mut(id)
     }
 
     /// The run's next move, unless something else comes first.
-    fn after(&mut self, index: usize, id: &CheckId, delay: Duration, next: impl FnOnce(&mut Self, &CheckId) + 'static) {
+    pub(super) fn after(
+        &mut self,
+        index: usize,
+        id: &CheckId,
+        delay: Duration,
+        next: impl FnOnce(&mut Self, &CheckId) + 'static,
+    ) {
         let turn = self.rng.u64(..);
         let Some(sandbox) = self.sandbox(index, id) else { return };
         sandbox.turn = turn;
@@ -117,7 +140,9 @@ impl World {
         let secrets = order.secrets.as_ref().map(|scope| self.granted(scope)).unwrap_or_default();
         let machine = &mut self.machines[index];
         let process = machine.process.as_mut().expect("a run is its process's");
-        let is_crowded = process.sandboxes.len() >= machine.flags.jobs || process.sandboxes.contains_key(&id);
+        let is_crowded = process.sandboxes.len() + machine.left.len() >= machine.flags.jobs
+            || process.sandboxes.contains_key(&id)
+            || machine.left.contains_key(&id);
         self.checker.run_started(&order, &self.commits, is_crowded);
 
         let credentials = machine.token.to_string().into();
@@ -128,7 +153,7 @@ impl World {
         self.after(index, &id, delay, move |world, id| world.check_out(index, id));
     }
 
-    fn check_out(&mut self, index: usize, id: &CheckId) {
+    pub(super) fn check_out(&mut self, index: usize, id: &CheckId) {
         let Some(commit) = self.sandbox(index, id).map(|sandbox| sandbox.order.source.commit.clone()) else { return };
         let machine = &self.machines[index];
         if machine.is_token_dead {
@@ -141,7 +166,7 @@ impl World {
         }
     }
 
-    fn reach_step(&mut self, index: usize, id: &CheckId, first: usize) {
+    pub(super) fn reach_step(&mut self, index: usize, id: &CheckId, first: usize) {
         let Some(sandbox) = self.sandbox(index, id) else { return };
         let order = sandbox.order.clone();
         let is_pushed = matches!(id.target.event, Event::Push | Event::Asked);
@@ -180,14 +205,19 @@ impl World {
             self.report(index, id, outcome.prints);
         }
 
-        let takes = outcome.takes + self.millis(1..200);
+        self.checker.step_began(index, &order, step);
+
+        let ends = self.now + outcome.takes + self.millis(1..200);
         let Some(sandbox) = self.sandbox(index, id) else { return };
         sandbox.has_artifact |= outcome.leaves_artifact;
-        if outcome.holds {
-            sandbox.stage = Stage::Held(step, outcome);
-        } else {
-            sandbox.stage = Stage::InStep;
-            self.after(index, id, takes, move |world, id| world.end_step(index, id, step, outcome));
+        sandbox.stage = if outcome.holds { Stage::Held(step, outcome) } else { Stage::InStep(step, outcome, ends) };
+        self.await_step(index, id);
+    }
+
+    pub(super) fn await_step(&mut self, index: usize, id: &CheckId) {
+        if let Some(Stage::InStep(step, outcome, ends)) = self.sandbox(index, id).map(|sandbox| sandbox.stage.clone()) {
+            let left = ends.saturating_sub(self.now);
+            self.after(index, id, left, move |world, id| world.end_step(index, id, step, outcome));
         }
     }
 
@@ -205,7 +235,7 @@ impl World {
         self.end_run_with(index, id, cause.into());
     }
 
-    fn report(&mut self, index: usize, id: &CheckId, printed: u64) {
+    pub(super) fn report(&mut self, index: usize, id: &CheckId, printed: u64) {
         let Some(has_artifact) = self.sandbox(index, id).map(|sandbox| sandbox.has_artifact) else { return };
         let length = self.machines[index].disk.logs.entry(id.clone()).or_default();
         *length += printed & !1;
@@ -224,9 +254,10 @@ impl World {
         let delay = self.millis(10..1500);
         let Some(sandbox) = self.sandbox(index, id) else { return };
         match (signal.cancel, &sandbox.stage) {
-            (_, Stage::Ending) => {}
+            (_, Stage::Ended(_) | Stage::Going) => {}
+            _ if signal.handing_over => self.leave_run(index, id),
             (Some(verdict), _) => {
-                sandbox.stage = Stage::InStep;
+                sandbox.stage = Stage::Halting;
                 self.after(index, id, delay, move |world, id| world.end_run_with(index, id, verdict));
             }
             (None, Stage::Starting) if signal.draining => self.end_run(index, id, RunEnd::Dropped),
@@ -234,28 +265,36 @@ impl World {
         }
     }
 
-    fn end_run_with(&mut self, index: usize, id: &CheckId, verdict: Verdict) {
+    pub(super) fn end_run_with(&mut self, index: usize, id: &CheckId, verdict: Verdict) {
         if let Some(credentials) = self.sandbox(index, id).map(|sandbox| sandbox.credentials.clone()) {
             self.end_run(index, id, RunEnd::Verdict { verdict, credentials });
         }
     }
 
     fn end_run(&mut self, index: usize, id: &CheckId, end: RunEnd) {
-        let Some(sandbox) = self.sandbox(index, id).filter(|sandbox| !matches!(sandbox.stage, Stage::Ending)) else {
-            return;
-        };
-        sandbox.stage = Stage::Ending;
+        let Some(sandbox) = self.sandbox(index, id).filter(|sandbox| sandbox.is_live()) else { return };
+        sandbox.turn = 0;
+        sandbox.stage = Stage::Ended(match &end {
+            RunEnd::Verdict { verdict, .. } => Some(verdict.clone()),
+            _ => None,
+        });
         if sandbox.has_artifact {
             self.report(index, id, 0);
         }
         self.deliver(index, Input::Ended(id.clone(), end));
+    }
+
+    pub(super) fn clear_run(&mut self, index: usize, id: &CheckId) {
+        self.machines[index].left.remove(id);
+        self.sandbox(index, id).into_iter().for_each(|sandbox| sandbox.stage = Stage::Going);
 
         let (delay, is_disk_full) = (self.millis(10..500), self.machines[index].disk.room != Room::Plenty);
-        self.after(index, id, delay, move |world, id| {
+        let id = id.clone();
+        self.in_process(index, delay, move |world| {
             if let Some(process) = &mut world.machines[index].process {
-                process.sandboxes.remove(id);
+                process.sandboxes.remove(&id);
             }
-            world.deliver(index, Input::Cleared { id: id.clone(), is_disk_full });
+            world.deliver(index, Input::Cleared { id, is_disk_full });
         });
     }
 }

@@ -14,6 +14,7 @@ mod maintainers;
 mod pulls;
 mod remote;
 mod reruns;
+mod resuming;
 mod runners;
 mod seeds;
 mod signals;

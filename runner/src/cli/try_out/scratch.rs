@@ -8,6 +8,7 @@ use futures::future::BoxFuture;
 use knotless_core::board::Source;
 use knotless_core::cause::{Cause, Verdict};
 use knotless_core::check::{Check, CheckId, Event, Target};
+use knotless_core::names::SandboxName;
 use knotless_core::workflow::Workflow;
 use tempfile::TempDir;
 use tokio::signal::unix::{SignalKind, signal};
@@ -29,7 +30,7 @@ pub struct ScratchRunner {
 
 impl ScratchRunner {
     pub async fn open(flags: &SandboxFlags) -> Result<Self> {
-        let backend = Backend::open(flags, &util::nonce()).await?;
+        let backend = Backend::open(flags, &util::nonce(), &[]).await?;
         let scratch =
             tempfile::Builder::new().prefix("knotless-").tempdir().context("cannot make a temporary folder")?;
         let disk = Disk::open(scratch.path(), 0, 10 << 30, &[])?;
@@ -44,7 +45,11 @@ impl ScratchRunner {
                 _ = terminate.recv() => {}
                 _ = hangup.recv() => {}
             }
-            sender.send_replace(Signal { cancel: Some(Cause::Interrupted.into()), draining: true });
+            sender.send_replace(Signal {
+                cancel: Some(Cause::Interrupted.into()),
+                draining: true,
+                handing_over: false,
+            });
         });
         Ok(Self { context: RunContext::new(backend, disk), scratch, signal: receiver })
     }
@@ -54,6 +59,8 @@ impl ScratchRunner {
         let archive = |name: &String| (name.clone(), self.scratch.path().join(util::digest(name)));
         let spec = RunSpec {
             check: reporter.check.id.clone(),
+            sandbox: SandboxName::new(&workflow.name, u64::from_le_bytes(util::random())),
+            resumed: None,
             workflow: workflow.clone(),
             repository: snapshot.slug.clone(),
             checkout: Box::new(MirrorCheckout {
@@ -72,7 +79,7 @@ impl ScratchRunner {
         reporter.check.end(match outcome {
             Outcome::Ended(verdict) => verdict,
             Outcome::NoCheckout(cause) => cause.into(),
-            Outcome::Dropped => Cause::Interrupted.into(),
+            Outcome::Dropped | Outcome::Left => Cause::Interrupted.into(),
         });
         if let Some(cleanup) = cleanup {
             cleanup.run().await;

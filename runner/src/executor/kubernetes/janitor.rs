@@ -55,6 +55,14 @@ impl Cluster {
         self.janitor.owed.load(Ordering::SeqCst)
     }
 
+    pub(in crate::executor) async fn discard(&self, name: &str) {
+        if self.watch_cache.has(name) {
+            self.watch_cache.leave(name);
+            self.janitor.owe();
+            self.clean_up().await;
+        }
+    }
+
     pub(super) async fn delete_run(&self, name: &str, pod: Option<&str>) -> Result<(), ApiError> {
         let pod = async { if let Some(pod) = pod { self.delete::<Pod>(pod).await } else { Ok(()) } };
         let (job, pod, policy) = tokio::join!(self.delete::<Job>(name), pod, self.delete::<NetworkPolicy>(name));

@@ -1,5 +1,6 @@
 //! One run's Job, from its creation to its removal.
 
+mod find;
 mod start;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -32,16 +33,28 @@ pub struct JobSandbox {
     cluster: Arc<Cluster>,
     spec: SandboxSpec,
     view: watch::Sender<RunView>,
-    /// When the Job was first asked for. Its deadline counts from no earlier, and runs on while the runner is paused.
+    /// When this life first asked for the Job. Its deadline counts from no earlier, and runs on while the runner is paused.
     asked: OnceLock<Instant>,
+    /// The Job's, once it is known to exist.
+    uid: OnceLock<String>,
     /// Its objects have been seen to go. Otherwise the janitor takes them on, even after a panic.
     removed: AtomicBool,
+    is_left: bool,
 }
 
 impl JobSandbox {
     pub(in crate::executor) fn new(cluster: Arc<Cluster>, spec: SandboxSpec) -> Self {
         let view = cluster.watch_cache.enter(&spec.name);
-        Self { cluster, spec, view, asked: OnceLock::new(), removed: AtomicBool::new(false) }
+        let asked = spec.age.map_or_else(OnceLock::new, |_| Instant::now().into());
+        Self { cluster, spec, view, asked, uid: OnceLock::new(), removed: AtomicBool::new(false), is_left: false }
+    }
+
+    pub(in crate::executor) fn is_made(&self) -> bool {
+        self.uid.get().is_some()
+    }
+
+    pub(in crate::executor) fn leave(mut self) {
+        self.is_left = true;
     }
 
     pub(in crate::executor) async fn monitor(&self) -> Cause {
@@ -155,7 +168,7 @@ impl JobSandbox {
     }
 
     fn age(&self) -> Duration {
-        self.asked.get().map_or(Duration::ZERO, Instant::elapsed)
+        self.spec.age.unwrap_or_default() + self.asked.get().map_or(Duration::ZERO, Instant::elapsed)
     }
 
     async fn extend_deadline(&self, from_now: Duration) -> Result<(), ApiError> {
@@ -173,6 +186,9 @@ impl JobSandbox {
 
 impl Drop for JobSandbox {
     fn drop(&mut self) {
+        if self.is_left {
+            return;
+        }
         self.cluster.watch_cache.leave(&self.spec.name);
         if self.asked.get().is_some() && !*self.removed.get_mut() {
             self.cluster.janitor.owe();

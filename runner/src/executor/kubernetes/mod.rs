@@ -15,6 +15,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use k8s_openapi::NamespaceResourceScope;
 use knotless_core::backoff::Backoff;
+use knotless_core::names::SandboxName;
 use knotless_host::paths::DEFAULT_NAMESPACE;
 use kube::{Api, Resource};
 use tokio::sync::Semaphore;
@@ -38,7 +39,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub(super) async fn open(config: Arc<BackendConfig>) -> Result<Arc<Self>> {
+    pub(super) async fn open(config: Arc<BackendConfig>, spared: &[SandboxName]) -> Result<Arc<Self>> {
         let flags = &config.flags.cluster;
         if let Some(kubectl) = flags.kubectl.as_deref().filter(|kubectl| !is_program(kubectl)) {
             bail!("--kubectl {} is not there, or cannot be run", kubectl.display());
@@ -53,6 +54,10 @@ impl Cluster {
             janitor: Janitor::default(),
             eager: Semaphore::new(2),
         });
+
+        for name in spared {
+            cluster.watch_cache.enter(name);
+        }
 
         let background = cluster.clone();
         tokio::spawn(async move {

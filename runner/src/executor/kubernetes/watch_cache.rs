@@ -18,7 +18,7 @@ use super::access::is_rejection;
 use super::diagnosis::{self, PodState, PodView};
 use super::{Cluster, backoff, manifest};
 
-/// The runs that last, by the name of their Job.
+/// The runs that last or wait to be resumed, by the name of their Job.
 #[derive(Default)]
 pub struct WatchCache(watch::Sender<HashMap<String, watch::Sender<RunView>>>);
 
@@ -46,9 +46,10 @@ pub enum JobState {
 }
 
 impl WatchCache {
+    /// What is known of a run that has entered before is kept.
     pub fn enter(&self, name: &str) -> watch::Sender<RunView> {
-        let view = watch::Sender::default();
-        self.0.send_modify(|runs| drop(runs.insert(name.to_owned(), view.clone())));
+        let mut view = watch::Sender::default();
+        self.0.send_modify(|runs| view = runs.entry(name.to_owned()).or_default().clone());
         view
     }
 

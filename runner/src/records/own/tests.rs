@@ -49,6 +49,7 @@ impl Setup {
             logs_owed: Default::default(),
             pending: Default::default(),
             sequence: None,
+            draining: false,
         };
         let records = checks.iter().map(|&check| (check.id.target.commit.clone(), vec![check.clone()])).collect();
         let update = ChecksUpdate { base: base.cloned(), repository: None, records, profile };

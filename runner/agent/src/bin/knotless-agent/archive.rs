@@ -35,9 +35,9 @@ impl Read for Download<'_> {
             if length > 0 || self.ended || buffer.is_empty() {
                 return Ok(length);
             }
-            match self.link.receive()? {
-                Command::Chunk(bytes) => self.chunk = Cursor::new(bytes),
-                Command::End => self.ended = true,
+            match self.link.receive_in_transfer()? {
+                Some(Command::Chunk(bytes)) => self.chunk = Cursor::new(bytes),
+                Some(Command::End) | None => self.ended = true,
                 _ => return Err(wire::invalid("a command inside an archive")),
             }
         }
@@ -155,7 +155,7 @@ impl Write for Upload<'_> {
         };
         self.room = room;
         self.link.wait_for_room()?;
-        self.link.send(&Event::Chunk(bytes.to_vec()));
+        self.link.send(Event::Chunk(bytes.to_vec()));
         Ok(bytes.len())
     }
 

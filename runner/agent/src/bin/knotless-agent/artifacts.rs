@@ -21,7 +21,7 @@ pub fn pack(
     for (root, prefix) in named.chain([(workspace.outputs.clone(), PathBuf::new())]) {
         // The named path itself may be a link, as `result` is after a Nix build.
         let Ok(root) = fs::canonicalize(&root) else {
-            link.send(&Event::Note(format!("the artifact {} does not exist", root.display())));
+            link.send(Event::Note(format!("the artifact {} does not exist", root.display())));
             continue;
         };
         archive::walk(&root, &mut |path, metadata| {

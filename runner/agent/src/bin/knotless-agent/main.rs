@@ -20,6 +20,7 @@ mod cache;
 mod checkout;
 mod http;
 mod link;
+mod overflow;
 mod processes;
 mod relay;
 mod session;

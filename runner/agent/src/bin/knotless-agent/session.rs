@@ -18,12 +18,19 @@ pub fn serve(link: &Link, children: Children, dir: &Path, work: &Path) -> io::Re
     let mut steps = Steps::new(link, children);
     let result = converse(link, &mut steps, dir, work);
     match result.and(steps.end_leftovers()) {
-        Ok(()) => link.send(&Event::Bye),
+        Ok(()) => link.send(Event::Bye),
         Err(error) => {
-            link.send(&Event::Fault(error.to_string()));
+            link.send(Event::Fault(error.to_string()));
             // Our exit would end the container, and the runner might hear of that before it hears the cause.
-            while !matches!(link.receive()?, Command::Exit) {}
-            link.send(&Event::Bye);
+            loop {
+                match link.receive()? {
+                    Command::Exit => break,
+                    // A runner that has started anew may have missed it.
+                    Command::Pack { .. } => link.send(Event::Fault(error.to_string())),
+                    _ => {}
+                }
+            }
+            link.send(Event::Bye);
         }
     }
     link.linger();
@@ -43,13 +50,13 @@ fn converse(link: &Link, steps: &mut Steps, dir: &Path, work: &Path) -> io::Resu
                 let mut download = Download::new(link);
                 let result = session.unpack(what, &mut download);
                 download.skip_rest()?;
-                link.send(&Event::Unpacked(result.map_err(|error| error.to_string())));
+                link.send(Event::Unpacked(result.map_err(|error| error.to_string())));
             }
             Command::Run(step) if step.always || !(halted || link.is_cancelled()) => {
                 halted |= steps.run(&step, &session.workspace)? != Ending::Code(0);
             }
-            Command::Run(_) => {}
-            Command::Cancel => link.send(&Event::Halted),
+            Command::Run(_) | Command::Prepare(_) => {}
+            Command::Cancel => link.send(Event::Halted),
             Command::Pack { what, limit } => {
                 // A process that still writes would leave half a file in the archive.
                 steps.end_leftovers()?;
@@ -57,10 +64,10 @@ fn converse(link: &Link, steps: &mut Steps, dir: &Path, work: &Path) -> io::Resu
                     Outbound::Cache => session.cache.pack(archive),
                     Outbound::Artifacts => artifacts::pack(archive, &session.workspace, &session.artifacts, link),
                 });
-                link.send(&Event::Packed(packed));
+                link.send(Event::Packed(packed));
             }
             Command::Exit => return Ok(()),
-            Command::Prepare(_) | Command::Chunk(_) | Command::End => {
+            Command::Chunk(_) | Command::End | Command::Resume(_) => {
                 return Err(wire::invalid("a command out of turn"));
             }
         }
@@ -92,7 +99,7 @@ impl<'a> Session<'a> {
             Inbound::Checkout => {
                 let listing = checkout::unpack(download, &self.workspace.checkout)?;
                 for note in self.cache.settle(&listing) {
-                    self.link.send(&Event::Note(note));
+                    self.link.send(Event::Note(note));
                 }
                 Ok(())
             }

@@ -36,7 +36,7 @@ impl<'a> Steps<'a> {
         if guarded {
             self.end_leftovers()?;
         }
-        self.link.send(&Event::Started(step.index));
+        self.link.send(Event::Started(step.index));
         let (started, kills) = (Instant::now(), processes::memory_kills());
         let pid = self.spawn(step, workspace).map_err(|error| io::Error::other(format!("cannot start sh: {error}")))?;
         let ending = self.follow(pid, step, started)?;
@@ -46,7 +46,7 @@ impl<'a> Steps<'a> {
             self.drain()?;
         }
         let out_of_memory = ending != Ending::Code(0) && processes::memory_kills() > kills;
-        self.link.send(&Event::Exited(Exit { index: step.index, ending, took: started.elapsed(), out_of_memory }));
+        self.link.send(Event::Exited(Exit { index: step.index, ending, took: started.elapsed(), out_of_memory }));
         Ok(ending)
     }
 
@@ -89,6 +89,7 @@ impl<'a> Steps<'a> {
                     return Ok(status.exit_status().map_or_else(signal, Ending::Code));
                 }
                 self.link.ensure_wanted()?;
+                self.link.answer_resume();
                 if !step.always && self.link.is_cancelled() {
                     return Ok(Ending::Cancelled);
                 }
@@ -101,7 +102,10 @@ impl<'a> Steps<'a> {
     /// Waits for output or the alarm, and tells whether the alarm rang.
     fn forward_output(&mut self, within: Duration) -> io::Result<bool> {
         // Without room the pipes fill up and the step blocks, while its timeout still runs.
-        let listened = if self.link.has_room() { &self.pipes[..] } else { &[] };
+        let (listened, within) = match self.link.hold_up() {
+            Some(longest) => (&[][..], within.min(longest)),
+            None => (&self.pipes[..], within),
+        };
         let mut fds: Vec<_> = listened.iter().map(|pipe| PollFd::new(pipe, PollFlags::IN)).collect();
         fds.push(PollFd::from_borrowed_fd(self.children.alarm(), PollFlags::IN));
         match poll(&mut fds, Timespec::try_from(within).ok().as_ref()) {
@@ -132,7 +136,7 @@ impl<'a> Steps<'a> {
     fn forward(&mut self, index: usize) -> io::Result<usize> {
         let length = self.pipes[index].read(&mut self.buffer)?;
         if length > 0 {
-            self.link.send(&Event::Output(self.buffer[..length].to_vec()));
+            self.link.send(Event::Output(self.buffer[..length].to_vec()));
         }
         Ok(length)
     }

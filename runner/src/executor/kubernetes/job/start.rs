@@ -43,7 +43,10 @@ impl JobSandbox {
 
         self.asked.get_or_init(Instant::now);
         let waited = Stopwatch::start();
-        self.create(report, waited).await?;
+        // A Job with a pod has its policy too.
+        if self.pod().is_none() {
+            self.create(report, waited).await?;
+        }
 
         tokio::select! {
             attached = self.first_attach() => attached,
@@ -70,10 +73,16 @@ impl JobSandbox {
                 other => other,
             }
         };
-        let uid = self.retry("Job", report, waited, create_job).await?.metadata.uid.unwrap_or_default();
-        info!("Job {name}: created for {}", self.spec.check);
+        let uid = match self.uid.get() {
+            Some(found) => found,
+            None => {
+                let job = self.retry("Job", report, waited, create_job).await?;
+                info!("Job {name}: created for {}", self.spec.check);
+                self.uid.get_or_init(|| job.metadata.uid.unwrap_or_default())
+            }
+        };
 
-        let policy = &manifest::policy(&cluster.config, &self.spec, &uid);
+        let policy = &manifest::policy(&cluster.config, &self.spec, uid);
         let create_policy = || async {
             match cluster
                 .call(|api: Api<NetworkPolicy>| async move { api.create(params, policy).await.map(drop) })
