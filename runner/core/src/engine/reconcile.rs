@@ -208,6 +208,7 @@ pub fn catch_up(cx: &mut Context, view: &View, board: &mut Board) -> Known<()> {
         match records.into_iter().find(|own| own.id == *work.id() && own.cause != Some(Kind::NoRunner)) {
             Some(own) if own.status.has_ended() => work.give_way(),
             Some(own) if own.status == Status::Running && !work.is_started() => work.take_as_started(own),
+            Some(own) if work.is_started() => work.check.exposed |= own.exposed,
             _ => {}
         }
     }

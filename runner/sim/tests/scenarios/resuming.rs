@@ -328,3 +328,23 @@ fn a_run_that_cannot_be_resumed_for_want_of_a_look_gives_up_its_slot_with_its_ag
     world.settle();
     assert_eq!(world.statuses(&commit, "ci"), [Error, Success]);
 }
+
+#[test]
+fn a_backup_from_before_a_runs_deploy_does_not_repeat_it() {
+    let (mut world, commit) = lasting(ready("on: push\nsteps: [{run: hold}, {run: hold, finish: true}]"));
+    world.advance(MINUTE);
+    world.back_up(ONE);
+    world.release();
+    world.wait_for_held(1);
+    world.advance(MINUTE);
+
+    world.restore_backup(ONE);
+    // One has a result to publish while the other is still being planned, so before the run is resumed.
+    world.push("broken", [(WORKFLOW, "steps: [")]);
+    world.push("other", [(WORKFLOW, "on: {push: {paths: src/**}}\nsteps: [{run: 'true'}]")]);
+    world.start(ONE);
+
+    world.result(&commit, "ci").is(Error, &["may have deployed"]);
+    world.advance(MINUTE);
+    assert_eq!((world.statuses(&commit, "ci"), world.deploys().len()), (vec![Error], 1));
+}
