@@ -17,7 +17,7 @@ use super::query::Workflows;
 use super::view::{RequestsRead, View};
 use crate::board::{Source, Work, rerun_command};
 use crate::cause::Kind;
-use crate::check::{Check, CheckId, Target};
+use crate::check::{Check, CheckId, Event, Target};
 use crate::oid::Oid;
 use crate::plan::{self, Planned};
 use crate::state::RepoState;
@@ -123,13 +123,18 @@ impl Plan {
 }
 
 fn due_attempt(state: &RepoState, planned: &Planned, latest: &Check) -> Option<u32> {
-    let is_doomed = state.board.find(&latest.id).is_some_and(|work| work.cancel.is_some());
+    let work = state.board.find(&latest.id);
+    let is_doomed = work.is_some_and(|work| work.cancel.is_some());
+    // What is parked has its retry coming, and a queue sees to its own batches.
+    let is_let_go = work.is_none_or(|work| work.parked_by().is_none()) && latest.id.target.event != Event::Batch;
     match latest.cause {
         // Watched, in case its runner dies.
         None if !is_doomed => Some(latest.id.attempt),
         _ if latest.exposed => None,
         // The ref has come back to this commit, or the base has moved out of the way.
         None | Some(Kind::Superseded | Kind::Withdrawn) => Some(latest.id.next().attempt),
+        Some(Kind::Token) if is_let_go => Some(latest.id.next().attempt),
+        Some(Kind::Disk) if is_let_go && latest.outage => Some(latest.id.next().attempt),
         Some(Kind::Conflict) if planned.ending.is_none() => Some(latest.id.next().attempt),
         Some(Kind::NoRunner) => Some(latest.id.attempt),
         Some(_) => None,

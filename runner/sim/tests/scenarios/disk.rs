@@ -119,3 +119,22 @@ fn it_is_cancelled_in_the_end_if_that_runner_is_lost() {
 
     world.result(&commit, "ship").is(Cancelled, &["comes after ci"]);
 }
+
+#[test]
+fn a_ref_that_returns_to_a_commit_that_a_full_disk_ended_has_it_retried() {
+    let (mut world, commit) = held(HOLDS);
+    world.set_room(ONE, Room::UnderFloor);
+    world.release();
+    world.result(&commit, "ci").is(Error, &["disk"]);
+    world.push_workflow(PASSES);
+    world.advance(MINUTE);
+    world.set_room(ONE, Room::Plenty);
+    world.settle();
+    assert_eq!(world.statuses(&commit, "ci"), [Error]);
+
+    world.set_ref(MAIN, &commit);
+
+    world.wait_for_held(1);
+    world.release();
+    world.result_of_attempt(&commit, "ci", 2).passed();
+}

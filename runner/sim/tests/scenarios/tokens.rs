@@ -85,3 +85,21 @@ fn what_another_runners_dead_token_held_back_runs_once_that_one_is_refreshed() {
 
     world.result_of_attempt(&commit, "ship", 2).passed();
 }
+
+#[test]
+fn a_ref_that_returns_to_a_commit_that_a_dead_token_ended_has_it_retried_with_what_comes_after() {
+    let mut world = watched();
+    world.kill_token(ONE);
+    let ship = format!("{PASSES}\nafter: ci");
+    let commit = world.push("main", [(WORKFLOW, PASSES), (".knotless/workflows/ship.yml", &ship)]);
+    world.result(&commit, "ship").is(Error, &["token"]);
+    let newer = world.push("main", []);
+    world.result(&newer, "ship").is(Error, &["token"]);
+    world.revive_token(ONE, true);
+    world.settle();
+
+    world.set_ref(MAIN, &commit);
+
+    world.result_of_attempt(&commit, "ci", 2).passed();
+    world.result_of_attempt(&commit, "ship", 2).passed();
+}
