@@ -52,11 +52,11 @@ fn time_spent_behind_our_own_pods_does_not_count_towards_the_start_timeout() {
     let Some(lab) = lab() else { return };
     let world = World::on_kubernetes().with_workflow("a", &one_step(GATE)).with_workflow("b", &one_step(GATE));
     let node = lab.own_node();
-    let _runner = world.start(&[node.flags(), ["--cpu", "1500m", "--start-timeout", "20s"]].concat());
+    let _runner = world.start(&[node.flags(), ["--cpu", "1500m", "--start-timeout", "50s"]].concat());
     world.wait_at_gate();
 
-    // The passing of the timeout is the very thing under test.
-    std::thread::sleep(Duration::from_secs(30));
+    // The passing of the timeout is the very thing under test. It is long, since both pods must also start within it.
+    std::thread::sleep(Duration::from_secs(55));
     assert!(world.checks(&[]).iter().all(|check| !check.has_ended()), "{:#?}", world.checks(&[]));
     world.open_gate();
     world.open_gate();
@@ -120,7 +120,6 @@ fn no_failure_keeps_the_only_slot() {
     let failing = [
         ("invalid", with_image("lab.invalid/UPPER::1", "true")),
         ("no-shell", with_image(world.image(Image::NoShell), "true")),
-        ("too-large", format!("executor: huge\n{PASSES}")),
         ("unknown-size", format!("executor: other\n{PASSES}")),
         ("exits", one_step("exit 1")),
         ("hangs", "on: {push: }\nsteps: [{timeout: 1s, run: sleep 600}]".into()),
@@ -129,7 +128,7 @@ fn no_failure_keeps_the_only_slot() {
     ];
     failing.iter().for_each(|(name, text)| world.write(&format!(".knotless/workflows/{name}.yml"), text));
     let commit = world.push("main", []);
-    let _runner = world.start(&["--jobs", "1", "--size", "huge=512,1Gi", "--start-timeout", "20s"]);
+    let _runner = world.start(&["--jobs", "1"]);
     failing.iter().for_each(|(name, _)| assert_ne!(world.result(&commit, name).status, "success"));
 
     world.git(&["rm", "-qr", ".knotless"]);
@@ -137,4 +136,16 @@ fn no_failure_keeps_the_only_slot() {
 
     world.result(&next, "ci").passed();
     world.assert_nothing_left();
+}
+
+/// Apart from the others, since no pod can be counted on to start within a timeout that a test would wait out.
+#[test]
+fn a_start_timeout_does_not_keep_the_only_slot() {
+    let world = World::on_kubernetes().with_workflow("a", PASSES).with_workflow("b", PASSES);
+
+    let _runner = world.start(&["--jobs", "1", "--cpu", "512", "--start-timeout", "2s"]);
+
+    for name in ["a", "b"] {
+        world.result(&world.tip("main"), name).is("error", &["--start-timeout"]);
+    }
 }

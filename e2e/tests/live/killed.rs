@@ -38,7 +38,7 @@ fn with_the_runner_gone_before_the_agent_is_uploaded_its_job_goes_by_itself() {
     let world = World::on_kubernetes();
     let proxy = world.behind_proxy();
     proxy.hold_execs();
-    let (runner, commit) = pushed(&world, PASSES, &["--start-timeout", "20s", "--agent-timeout", "15s"]);
+    let (runner, commit) = pushed(&world, PASSES, &["--start-timeout", "50s", "--agent-timeout", "15s"]);
     world.wait_for_status(&commit, "ci", "queued", &[]);
     wait_until("the runner to reach for its pod", || proxy.count(&["/exec"]) > 0);
 
