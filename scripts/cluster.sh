@@ -7,12 +7,16 @@
 #   cluster.sh up [NODES]            start, unless it is up; prints the admin kubeconfig's path
 #   cluster.sh lease                 as up; once standard input closes, takes down what it started
 #   cluster.sh down                  stop everything and remove its files
-#   cluster.sh node-up N [--label K=V]... [--taint K=V:EFFECT]...
-#                                    add node N (2 vCPU, 4 GiB allocatable), or bring it back
+#   cluster.sh node-up N [--label K=V]... [--taint K=V:EFFECT]... [--route api]
+#                                    add node N (2 vCPU, 4 GiB allocatable), or bring it back;
+#                                    with --route api its pods can reach the API's service
+#   cluster.sh node-firewall N ARGS...   iptables, in node N's own network namespace
+#   cluster.sh node-memory N BYTES   limit all of node N's pods together, and tell nobody
 #   cluster.sh node-kill N           pull node N's plug
 #   cluster.sh node-remove N         pull its plug and delete it from the cluster
 #   cluster.sh api-restart           kill the API server and start it again
 #   cluster.sh image NAME ROOTFS [USER]   make an image of a folder, on every untainted node
+#   cluster.sh publish NAME          put the busybox image in the registry as NAME; prints its full name
 #   cluster.sh debian                put lab.invalid/debian:1 (git, make, bash, curl) on those nodes
 #   cluster.sh archive IMAGE         print the path of a built-in image's archive, for `docker load`
 #   cluster.sh kubectl ARGS...       kubectl as the admin
@@ -20,9 +24,10 @@
 # KNOTLESS_CLUSTER=0..9 (default 0) picks a slot; clusters in different slots run side by side.
 # Slot S lives in /var/tmp/knotless-cluster-S, and its API server is https://10.216.S.1:16443.
 # Every node has lab.invalid/busybox:1, lab.invalid/busybox-nonroot:1 and lab.invalid/no-shell:1.
-# Any image under 10.216.S.1:15000/ does not exist, and any under 10.216.S.1:15001/ is denied.
+# An image under 10.216.S.1:15000/ exists only if published, and any under 10.216.S.1:15001/ is denied.
 #
-# Limits: NetworkPolicies are stored but not enforced. etcd listens on loopback with no password,
+# Limits: NetworkPolicies are stored but not enforced, and pods have no route off their node.
+# etcd listens on loopback with no password,
 # so do not use a machine shared with strangers. It has been run on Debian 12 with cgroup v1 only.
 set -euo pipefail
 shopt -s inherit_errexit
@@ -54,7 +59,7 @@ main() {
   install) install_packages "$@" ;;
   up | down) need_root && locked "$SLOT" "$command" "$@" ;;
   lease | archive | node-enter | node-init) need_root && "${command/-/_}" "$@" ;;
-  image | debian | node-up | node-kill | node-remove | api-restart)
+  image | publish | debian | node-up | node-firewall | node-memory | node-kill | node-remove | api-restart)
     need_root
     [[ -f $KUBECONFIG ]] || die "no cluster is up in slot $SLOT; run: $0 up"
     "${command/-/_}" "$@"
@@ -84,6 +89,8 @@ spawn() { # NAME COMMAND...
   # A daemon that inherited a lock would hold it for good.
   setsid "${@:2}" </dev/null >>"$LAB/log/$1.log" 2>&1 8>&- 9>&- &
   echo $! >"$LAB/pid/$1"
+  # Or this shell would report each one that it kills.
+  disown
 }
 
 stop() { # NAME

@@ -14,7 +14,7 @@ stage "Installing"
 need_rust rustfmt clippy
 need_packages git:git ssh-keygen:openssh-client cc:build-essential shellcheck:shellcheck curl:curl \
   systemd-nspawn:systemd-container systemd-analyze:systemd chromium:chromium \
-  readelf:binutils openssl:openssl setpriv:util-linux mount:mount
+  readelf:binutils openssl:openssl setpriv:util-linux mount:mount faketime:faketime script:bsdutils
 scripts/cluster.sh install
 
 stage "Formatting and lints"
@@ -24,6 +24,9 @@ git ls-files -z --cached --others --exclude-standard '*.sh' .ci/run deploy/pre-r
 cargo clippy --locked --workspace --all-targets -- -D warnings
 
 stage "Tests"
+# Only the local cluster can run them all, and one that is left out fails.
+unset KNOTLESS_E2E_KUBECONFIG
+export KNOTLESS_CLUSTER=${KNOTLESS_CLUSTER:-0} KNOTLESS_E2E_ALL=1
 # The live tests take the binaries that this very command builds, instead of building them with other features.
 target=${CARGO_TARGET_DIR:-target}
 if ! KNOTLESS_E2E_BIN=$target/debug cargo test --locked --workspace --no-fail-fast -- "$@" | tee "$target/test.log"; then

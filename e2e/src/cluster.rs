@@ -5,18 +5,26 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use crate::api::Api;
 use crate::binaries::workspace;
+use crate::images::{self, Image};
 use crate::lab::Lab;
+use crate::needs::variable;
 use crate::process::{Outcome, Text, run};
+use crate::wait::set_patience;
 
 /// Speaks as `cluster.sh lease` does: prints the kubeconfig's path, and cleans up once its input closes.
+/// Of the images in its arguments, the node is given those that Docker has, and pulls the rest.
 const KIND_LEASE: &str = r#"
 folder=$(mktemp -d) name=knotless-e2e-$$
 export KUBECONFIG="$folder/admin.kubeconfig"
 trap 'kind delete cluster --name "$name" >&2; rm -r "$folder"' EXIT
-kind create cluster --name "$name" --wait 5m >&2 && echo "$KUBECONFIG" && cat >/dev/null
+kind create cluster --name "$name" --wait 5m ${KNOTLESS_E2E_KIND_IMAGE:+--image "$KNOTLESS_E2E_KIND_IMAGE"} >&2 || exit
+for image; do kind load docker-image --name "$name" "$image" >&2; done
+trap '' PIPE
+echo "$KUBECONFIG" && cat >/dev/null
 "#;
 
 const INSTRUCTIONS: &str = "the live tests need a cluster; do one of these:
@@ -43,36 +51,6 @@ pub struct Cluster {
     _keeper: Option<Child>,
 }
 
-#[derive(Clone, Copy)]
-pub enum Image {
-    Busybox,
-    /// Its user is not root.
-    NonRoot,
-    /// With git, make, bash and curl.
-    Debian,
-    NoShell,
-}
-
-impl Image {
-    pub(crate) fn local_name(self) -> &'static str {
-        match self {
-            Self::Busybox => "lab.invalid/busybox:1",
-            Self::NonRoot => "lab.invalid/busybox-nonroot:1",
-            Self::Debian => "lab.invalid/debian:1",
-            Self::NoShell => "lab.invalid/no-shell:1",
-        }
-    }
-
-    fn public_name(self) -> &'static str {
-        match self {
-            Self::Busybox => "busybox:1.37",
-            Self::NonRoot => "curlimages/curl:8.10.1",
-            Self::Debian => "buildpack-deps:bookworm",
-            Self::NoShell => "hello-world:linux",
-        }
-    }
-}
-
 impl Cluster {
     /// Runs kubectl as the admin.
     #[track_caller]
@@ -84,7 +62,7 @@ impl Cluster {
         let mut command = Command::new(&self.kubectl);
         command.arg("--kubeconfig").arg(kubeconfig);
         // Its default is in the real user's home.
-        let cache = self.lab.as_ref().map_or_else(|| workspace().join("target"), |lab| lab.folder().to_owned());
+        let cache = self.lab.as_ref().map_or_else(own_cache, |lab| lab.folder().to_owned());
         command.env("KUBECACHEDIR", cache.join("kubectl-cache"));
         if self.lab.is_some() {
             command.env("NO_PROXY", "*");
@@ -103,17 +81,23 @@ impl Cluster {
 
     fn find() -> Result<Self, String> {
         let kubectl = || on_path("kubectl").ok_or("kubectl is not on the PATH");
-        if let Some(named) = std::env::var_os("KNOTLESS_E2E_KUBECONFIG").filter(|path| !path.is_empty()) {
+        if let Some(named) = variable("KNOTLESS_E2E_KUBECONFIG") {
+            // Its nodes may have yet to be made.
+            set_patience(Duration::from_secs(900));
             let cluster =
                 Self { admin_kubeconfig: workspace().join(named), kubectl: kubectl()?, lab: None, _keeper: None };
             // kubectl's own words are left out, since a parse error can quote the file.
             let answers = cluster.kubectl(&["get", "--request-timeout=20s", "--raw", "/version"]).code == Some(0);
-            return answers.then_some(cluster).ok_or("the cluster of KNOTLESS_E2E_KUBECONFIG does not answer".into());
+            answers.then_some(()).ok_or("the cluster of KNOTLESS_E2E_KUBECONFIG does not answer")?;
+            return images::pull(&cluster).map(|()| cluster);
         }
-        if on_path("kind").is_some() && std::env::var_os("KNOTLESS_CLUSTER").is_none() {
+        if on_path("kind").is_some() && variable("KNOTLESS_CLUSTER").is_none() {
+            set_patience(Duration::from_secs(300));
             let kubectl = kubectl()?;
-            let (admin_kubeconfig, keeper) = lease(Command::new("sh").args(["-c", KIND_LEASE]))?;
-            return Ok(Self { admin_kubeconfig, kubectl, lab: None, _keeper: Some(keeper) });
+            let (admin_kubeconfig, keeper) =
+                lease(Command::new("sh").args(["-c", KIND_LEASE, "sh"]).args(&*images::PUBLIC_NAMES))?;
+            let cluster = Self { admin_kubeconfig, kubectl, lab: None, _keeper: Some(keeper) };
+            return images::pull(&cluster).map(|()| cluster);
         }
         let (admin_kubeconfig, keeper) = lease(Command::new(workspace().join("scripts/cluster.sh")).arg("lease"))?;
         let folder = admin_kubeconfig.parent().expect("the path is absolute").to_owned();
@@ -124,6 +108,11 @@ impl Cluster {
             _keeper: Some(keeper),
         })
     }
+}
+
+/// One for each user, who need not own the checkout.
+fn own_cache() -> PathBuf {
+    std::env::temp_dir().join(format!("knotless-e2e-cache-{}", rustix::process::geteuid().as_raw()))
 }
 
 fn lease(command: &mut Command) -> Result<(PathBuf, Child), String> {

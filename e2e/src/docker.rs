@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use crate::cluster::Image;
 use crate::home::Home;
+use crate::images::Image;
 use crate::lab::script;
 use crate::process::{Outcome, Process, Signal, run};
-use crate::wait::{PATIENCE, wait_within};
+use crate::wait::{patience, wait_within};
 
 /// A fresh `/run` keeps it from finding the machine's own containerd. As process 1, it takes its children with it.
 const START: &str = r#"
@@ -32,7 +32,7 @@ impl Docker {
         let mut command = home.command("unshare");
         command.args(["--net", "--mount", "--pid", "--kill-child", "--mount-proc", "sh", "-c", START]);
         let mut docker = Self { engine: Process::spawn(&mut command, folder.join("dockerd.log")), host, home };
-        wait_within(PATIENCE, "dockerd", || {
+        wait_within(patience(), "dockerd", || {
             let advice = "the Docker tests need root and `scripts/cluster.sh install`";
             assert!(docker.engine.is_running(), "dockerd did not start; {advice}\n{}", docker.engine.log());
             if docker.run(&["version"]).code == Some(0) { Ok(()) } else { Err(docker.engine.log().to_string()) }

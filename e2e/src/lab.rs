@@ -1,28 +1,25 @@
 //! What only the local cluster of `scripts/cluster.sh` allows: control of its nodes, its API server and its keys.
 
 use std::fs::File;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 use xshell::{Shell, cmd};
 
 use crate::binaries::workspace;
 use crate::cluster::cluster;
 use crate::kubeconfig::Kubeconfig;
+use crate::needs;
 use crate::process::Text;
 
 /// The local cluster. On any other this names the calling test as not run, and the test must return.
 pub fn lab() -> Option<&'static Lab> {
     let lab = cluster().lab.as_ref();
     if lab.is_none() {
-        // Not `eprintln!`, which the test harness hides for a test that passes.
-        let test = std::thread::current().name().unwrap_or("a test").to_owned();
-        let line = format!("NOT RUN: {test} needs the local cluster of scripts/cluster.sh\n");
-        std::io::stderr().write_all(line.as_bytes()).unwrap();
+        needs::lacks("the local cluster of scripts/cluster.sh");
     }
     lab
 }
@@ -42,18 +39,27 @@ impl Lab {
 
     /// Adds a node on which only a runner given [`Node::flags`] can land.
     pub fn own_node(&'static self) -> Node {
+        self.add_node(&[])
+    }
+
+    /// One whose pods reach the API's service, as they do until a network policy binds.
+    pub fn own_node_with_no_enforcer(&'static self) -> Node {
+        self.add_node(&["--route", "api"])
+    }
+
+    fn add_node(&'static self, options: &'static [&'static str]) -> Node {
         let free = |number| {
             Some((number, self.lock_file(&format!("{number}.lock")))).filter(|(_, file)| file.try_lock().is_ok())
         };
         let (number, lock) = (10..100).find_map(free).expect("a node number is free");
-        let node = Node { lab: self, number, label: format!("e2e=node{number}"), lock: Some(lock) };
+        let node = Node { lab: self, number, label: format!("e2e=node{number}"), options, lock: Some(lock) };
         node.start();
         node
     }
 
     /// The node that all tests share, for a world that is alone. Dropping it puts it back in order.
     pub fn shared_node(&'static self) -> Node {
-        Node { lab: self, number: 1, label: "kubernetes.io/hostname=node1".into(), lock: None }
+        Node { lab: self, number: 1, label: "kubernetes.io/hostname=node1".into(), options: &[], lock: None }
     }
 
     /// For a world that is alone.
@@ -64,6 +70,19 @@ impl Lab {
     /// An image name that its registry does not have.
     pub fn missing_image(&self) -> String {
         format!("{}:15000/absent:1", self.address())
+    }
+
+    /// Puts busybox in the registry under a name that no node has, and gives that name.
+    pub fn publish(&self, name: &str) -> String {
+        self.script(&["publish", &format!("{name}:1")])
+    }
+
+    /// Sends SIGKILL to process 1 of `pod`'s first container, from its node.
+    pub fn kill_container(&self, pod: &Value) {
+        let socket = self.folder.join(pod["spec"]["nodeName"].as_str().unwrap()).join("containerd.sock");
+        let id = pod["status"]["containerStatuses"][0]["containerID"].as_str().unwrap();
+        let (sh, id) = (Shell::new().unwrap(), id.trim_start_matches("containerd://"));
+        cmd!(sh, "ctr -a {socket} -n k8s.io tasks kill --signal KILL {id}").quiet().run().unwrap();
     }
 
     /// An image name that its registry refuses to serve.
@@ -120,6 +139,7 @@ pub struct Node {
     lab: &'static Lab,
     number: u8,
     label: String,
+    options: &'static [&'static str],
     /// Reserves the number of a test's own node.
     lock: Option<File>,
 }
@@ -138,7 +158,18 @@ impl Node {
     pub fn start(&self) {
         let (number, taint) = (self.number.to_string(), format!("{}:NoSchedule", self.label));
         let own: &[&str] = if self.lock.is_some() { &["--label", &self.label, "--taint", &taint] } else { &[] };
-        self.lab.script(&[&["node-up", &number], own].concat());
+        self.lab.script(&[&["node-up", &number], own, self.options].concat());
+    }
+
+    /// Runs `iptables` in its own network namespace.
+    pub fn firewall(&self, arguments: &str) {
+        let number = self.number.to_string();
+        self.lab.script(&["node-firewall", &number].into_iter().chain(arguments.split(' ')).collect::<Vec<_>>());
+    }
+
+    /// For all its pods together. The scheduler is not told.
+    pub fn limit_memory(&self, mebibytes: u64) {
+        self.lab.script(&["node-memory", &self.number.to_string(), &(mebibytes << 20).to_string()]);
     }
 
     /// Pulls its plug. The cluster is not told.

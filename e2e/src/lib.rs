@@ -1,10 +1,4 @@
-//! The harness of the live tests. Start at [`World`].
-//!
-//! | Variable | Effect |
-//! |---|---|
-//! | `KNOTLESS_E2E_KUBECONFIG` | Use this cluster, as its admin. Otherwise kind, or else `scripts/cluster.sh`. |
-//! | `KNOTLESS_CLUSTER` | The slot of `scripts/cluster.sh`; setting it also passes kind over. |
-//! | `KNOTLESS_E2E_BIN` | A folder of ready binaries, instead of building them. |
+//! The harness of the live tests. Start at [`World`]. The README beside it has its variables.
 //!
 //! All of it reports trouble by panicking, as a test does.
 
@@ -15,9 +9,11 @@ mod cluster;
 mod docker;
 mod gate;
 mod home;
+mod images;
 mod kubeconfig;
 mod lab;
 mod namespace;
+mod needs;
 mod process;
 mod proxy;
 mod repo;
@@ -27,17 +23,19 @@ mod world;
 
 pub use binaries::{binary, workspace};
 pub use checks::{Check, Step};
-pub use cluster::{Cluster, Image, cluster};
+pub use cluster::{Cluster, cluster};
 pub use docker::Docker;
 pub use gate::GATE;
 pub use home::Home;
+pub use images::Image;
 pub use kubeconfig::Kubeconfig;
 pub use lab::{Lab, Node, lab};
 pub use namespace::Namespace;
+pub use needs::{Need, browser, is_opted_into};
 pub use process::{Outcome, Process, Signal, Text, run, run_heavy};
 pub use proxy::{Fault, Proxy};
 pub use repo::Repo;
-pub use wait::{PATIENCE, wait_for, wait_until, wait_within};
+pub use wait::{patience, wait_for, wait_until, wait_within};
 pub use world::World;
 
 /// A workflow that every push to a branch triggers, and that passes.

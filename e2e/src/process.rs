@@ -13,12 +13,12 @@ use rustix::io::retry_on_intr;
 pub use rustix::process::Signal;
 use rustix::process::{Pid, PidfdFlags, kill_process, pidfd_open};
 
-use crate::wait::{PATIENCE, wait_within};
+use crate::wait::{patience, wait_within};
 
 /// Runs a command to its end, with `input` on its standard input.
 #[track_caller]
 pub fn run(command: &mut Command, input: &[u8]) -> Outcome {
-    run_within(2 * PATIENCE, command, input)
+    run_within(2 * patience(), command, input)
 }
 
 /// For a command that prepares a test by sheer work, such as packing or installing. Its time says how busy the machine
@@ -181,7 +181,7 @@ impl Process {
 
     #[track_caller]
     pub fn wait_for_lines(&mut self, count: usize, words: &[&str]) {
-        let found = wait_within(PATIENCE, &format!("{count} log line(s) with {words:?}"), || {
+        let found = wait_within(patience(), &format!("{count} log line(s) with {words:?}"), || {
             let running = self.is_running();
             let found = self.log().lines_with(words) >= count;
             if found || !running { Ok(found) } else { Err(String::new()) }
@@ -198,7 +198,7 @@ impl Process {
     /// Waits for it to exit, and gives its code.
     #[track_caller]
     pub fn wait(&mut self) -> Option<i32> {
-        assert!(ends_within(&mut self.child, PATIENCE), "it did not exit");
+        assert!(ends_within(&mut self.child, patience()), "it did not exit");
         self.child.wait().unwrap().code()
     }
 

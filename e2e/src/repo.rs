@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::gate;
 use crate::home::Home;
 use crate::process::run;
-use crate::wait::{PATIENCE, wait_within};
+use crate::wait::{patience, wait_within};
 
 const LOOK_ANYWAY: Duration = Duration::from_secs(5);
 /// Where the records are out of sight.
@@ -87,7 +87,7 @@ impl Repo {
     #[track_caller]
     pub fn wait_for_records<T>(&self, what: &str, mut look: impl FnMut() -> Result<T, String>) -> T {
         let (folder, mut last) = (Path::new(&self.url).join("refs/knotless"), None::<(_, Instant, String)>);
-        wait_within(PATIENCE, what, || {
+        wait_within(patience(), what, || {
             // Git moves a ref by a rename, which changes its folder's time.
             let changed = ["", "checks", "logs"].map(|name| folder.join(name).metadata().ok()?.modified().ok());
             let pause = if folder.exists() { LOOK_ANYWAY } else { LOOK_BLINDLY };

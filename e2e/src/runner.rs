@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use crate::binaries::binary;
-use crate::cluster::{Image, cluster};
+use crate::cluster::cluster;
+use crate::images::Image;
 use crate::process::{Outcome, Process, run};
 use crate::world::{Executor, World};
 

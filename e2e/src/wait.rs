@@ -1,9 +1,18 @@
 //! Waiting on a condition.
 
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-/// Long enough for a busy two-core machine. Only a failing test waits it out.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+static STRETCHED: OnceLock<Duration> = OnceLock::new();
+
+/// Long enough for a busy two-core machine, and longer on a slower cluster. Only a failing test waits it out.
+pub fn patience() -> Duration {
+    STRETCHED.get().copied().unwrap_or(Duration::from_secs(120))
+}
+
+pub(crate) fn set_patience(limit: Duration) {
+    STRETCHED.get_or_init(|| limit);
+}
 
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
@@ -12,7 +21,7 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    wait_within(PATIENCE, what, || look().ok_or_else(String::new))
+    wait_within(patience(), what, || look().ok_or_else(String::new))
 }
 
 /// `look` gives the value, or else what it saw, for the report of a timeout.

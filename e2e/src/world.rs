@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use crate::cluster::{Image, cluster};
+use crate::cluster::cluster;
 use crate::docker::Docker;
 use crate::home::Home;
+use crate::images::Image;
 use crate::kubeconfig::Kubeconfig;
 use crate::namespace::Namespace;
 use crate::process::{Outcome, Text, run};

@@ -179,6 +179,12 @@ fn advise(plan: &mut Plan, host: &Host, settings: &Settings, version: &str) {
     if version.contains("dirty") {
         plan.notes.push("This build is from a dirty tree, so its commit does not say exactly what runs.".into());
     }
+    if settings.runner_flag("--memory").is_none() && settings.runner_flag("--executor").as_deref() != Some("shell") {
+        plan.notes.push(format!(
+            "Runs have no memory limit, so one can starve the others and their node. Add --memory to KNOTLESS_ARGS in {}.",
+            layout::ENV.path
+        ));
+    }
     plan.to_do.extend(settings.exposed_credential());
     for remote in settings.remotes() {
         if let Transport::Helper(name) = Address::parse(&remote).transport

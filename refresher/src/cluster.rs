@@ -11,7 +11,7 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
 use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
 use k8s_openapi::serde::de::DeserializeOwned;
-use knotless_host::kubeconfig::{self, Loaded};
+use knotless_host::kubeconfig::{self, Loaded, ServerClock};
 use knotless_host::permissions::{NEEDED, Permission};
 use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client};
@@ -36,8 +36,8 @@ pub struct Token {
 }
 
 impl Cluster {
-    pub fn new(credential: &Loaded, namespace: &str) -> Result<Self> {
-        Ok(Self { client: kubeconfig::client(credential.config.clone())?, namespace: namespace.to_owned() })
+    pub fn new(credential: &Loaded, namespace: &str, clock: &ServerClock) -> Result<Self> {
+        Ok(Self { client: kubeconfig::client(credential.config.clone(), clock)?, namespace: namespace.to_owned() })
     }
 
     /// Makes the namespace, the account, the Role and their binding. A Role that was changed is put back.

@@ -37,8 +37,7 @@ impl Life {
     }
 
     /// Logs what is left, or alerts if that is too little.
-    pub fn report(self, file: &Path) -> Result<(), Alert> {
-        let now = Timestamp::now();
+    pub fn report(self, file: &Path, now: Timestamp) -> Result<(), Alert> {
         let sentence = format!("the token in {} {}", file.display(), self.describe(now));
         if self.is_ending(now) {
             return Err(Alert::failed(anyhow!(

@@ -49,7 +49,7 @@ async fn check(file: std::path::PathBuf) -> Result<(), Alert> {
     let loaded = kubeconfig::load(std::slice::from_ref(&file), None).await.map_err(Alert::unstarted)?;
     let life = Life::of(&loaded)
         .ok_or_else(|| Alert::failed(anyhow!("the credential in {} does not say when it expires", file.display())))?;
-    life.report(&file)
+    life.report(&file, jiff::Timestamp::now())
 }
 
 /// Something that the operator must hear of.

@@ -70,6 +70,13 @@ image() { # NAME ROOTFS [USER]
   import_everywhere "$file"
 }
 
+publish() { # NAME
+  [[ ${1:-} =~ ^[a-z0-9][a-z0-9./:_-]*$ ]] || die "usage: $0 publish NAME"
+  ctr -a "$LAB/node1/containerd.sock" -n k8s.io images push --tlscacert "$LAB/pki/ca.crt" \
+    "$NET.1:15000/$1" lab.invalid/busybox:1 >/dev/null
+  echo "$NET.1:15000/$1"
+}
+
 debian() {
   archive lab.invalid/debian:1 >/dev/null
   locked "$SLOT" add_debian

@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # Part of cluster.sh: a node is a kubelet and a containerd in namespaces and cgroups of their own.
 
+API_SERVICE=10.214.0.1
+
 cgroup_folders() { # NAME: that node's cgroup in each hierarchy, below the caller's own
   local controllers path
   while IFS=: read -r _ controllers path; do
@@ -14,15 +16,16 @@ cgroup_folders() { # NAME: that node's cgroup in each hierarchy, below the calle
 
 check_node_number() { [[ $1 =~ ^[1-9][0-9]?$ ]] || die "a node's number is 1 to 99, not '$1'"; }
 
-node_up() { # N [--label K=V]... [--taint K=V:EFFECT]...
+node_up() { # N [--label K=V]... [--taint K=V:EFFECT]... [--route api]
   check_node_number "${1:-}"
-  local n=$1 name=node$1 dir=$LAB/node$1 address=$NET.$((10 + $1)) memory_kib labels="" taints=""
+  local n=$1 name=node$1 dir=$LAB/node$1 address=$NET.$((10 + $1)) memory_kib labels="" taints="" routes=""
   shift
   while (($#)); do
     case $1:${2:-} in
     --label:?*=*) labels+=,$2 ;;
     --taint:?*:?*) taints+=,$2 ;;
-    *) die "node-up takes --label K=V and --taint K=V:EFFECT, not '$1 ${2:-}'" ;;
+    --route:api) routes="{\"dst\": \"$API_SERVICE/32\"}" ;;
+    *) die "node-up takes --label K=V, --taint K=V:EFFECT and --route api, not '$1 ${2:-}'" ;;
     esac
     shift 2
   done
@@ -38,9 +41,13 @@ node_up() { # N [--label K=V]... [--taint K=V:EFFECT]...
   ip -n "$BRIDGE-$name" addr add "$address/24" dev eth0
   ip -n "$BRIDGE-$name" link set eth0 up
   ip -n "$BRIDGE-$name" link set lo up
+  if [[ -n $routes ]]; then
+    node_firewall "$n" -t nat -A PREROUTING -d "$API_SERVICE" -p tcp --dport 443 -j DNAT --to-destination "$NET.1:16443"
+    node_firewall "$n" -t nat -A POSTROUTING -s "10.215.$n.0/24" -j MASQUERADE
+  fi
   cat >"$dir/cni/10-lab.conflist" <<JSON
 {"cniVersion": "0.4.0", "name": "lab", "plugins": [{"type": "bridge", "bridge": "cni0", "isGateway": true,
-  "ipam": {"type": "host-local", "subnet": "10.215.$n.0/24", "dataDir": "/run/cni-ipam"}}]}
+  "ipam": {"type": "host-local", "subnet": "10.215.$n.0/24", "routes": [$routes], "dataDir": "/run/cni-ipam"}}]}
 JSON
   cat >"$dir/containerd.toml" <<TOML
 version = 2
@@ -129,6 +136,22 @@ node_init() { # DIR ADDRESS [KUBELET FLAG]...: process 1 of a node
   await "the images" test -e "$dir/has-images"
   kubelet --config "$dir/kubelet.yaml" --kubeconfig "$dir.kubeconfig" --node-ip "$2" "${@:3}" &
   wait
+}
+
+node_firewall() { # N ARGS...
+  check_node_number "${1:-}"
+  nsenter --net="/run/netns/$BRIDGE-node$1" iptables --wait "${@:2}"
+}
+
+node_memory() { # N BYTES
+  check_node_number "${1:-}"
+  local folder file found=""
+  while read -r folder; do
+    for file in "$folder"/kubepods/memory.{limit_in_bytes,max}; do
+      [[ ! -e $file ]] || { echo "${2:-}" >"$file" && found=yes; }
+    done
+  done <"$LAB/node$1/cgroups"
+  [[ -n $found ]] || die "cannot limit the pods of node $1 to '${2:-}' bytes"
 }
 
 node_kill() { # N

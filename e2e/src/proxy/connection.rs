@@ -9,14 +9,16 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::pki_types::ServerName;
 
-use super::{Fault, Shared, latency};
+use super::{Fault, Refusal, Shared, latency};
 
 pub(super) async fn accept(listener: std::net::TcpListener, shared: Arc<Shared>) -> io::Result<()> {
     let listener = TcpListener::from_std(listener)?;
     loop {
         let (client, _) = listener.accept().await?;
         client.set_nodelay(true)?;
-        if shared.round_trip.is_zero() {
+        if let Some(lanes) = shared.thin_link.get() {
+            tokio::spawn(serve(latency::narrow(client, lanes.clone()), shared.clone()));
+        } else if shared.round_trip.is_zero() {
             tokio::spawn(serve(client, shared.clone()));
         } else {
             tokio::spawn(serve(latency::add(client, shared.round_trip), shared.clone()));
@@ -35,9 +37,9 @@ async fn serve(client: impl AsyncRead + AsyncWrite + Unpin, shared: Arc<Shared>)
     };
     let head = match last {
         Last::Upgrade(head) => head,
-        Last::Refused(status) => {
+        Last::Refused(Refusal { status, body }) => {
             let answer =
-                format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{status}", status.len());
+                format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len());
             to_client.write_all(answer.as_bytes()).await?;
             return to_client.shutdown().await;
         }
@@ -100,7 +102,7 @@ async fn serve(client: impl AsyncRead + AsyncWrite + Unpin, shared: Arc<Shared>)
 /// The request that ends a connection's plain HTTP.
 enum Last {
     Upgrade(String),
-    Refused(&'static str),
+    Refused(Refusal),
 }
 
 async fn pass_requests(
@@ -116,15 +118,17 @@ async fn pass_requests(
         let path = rest.split(' ').next().unwrap_or_default();
         shared.requests.lock().unwrap().push(format!("{method} {path}"));
 
-        let Some(rest) = rest.strip_prefix(&shared.prefix) else { return Ok(Last::Refused("404 Not Found")) };
+        let Some(rest) = rest.strip_prefix(&shared.prefix) else {
+            return Ok(Last::Refused(Refusal::plain("404 Not Found")));
+        };
         if let Some((_, answer)) = shared.refused.lock().unwrap().as_ref().filter(|(part, _)| path.contains(part)) {
-            return Ok(Last::Refused(answer));
+            return Ok(Last::Refused(*answer));
         }
         if is_websocket(&head) && shared.refuse_websockets.load(Ordering::SeqCst) {
-            return Ok(Last::Refused("400 Bad Request"));
+            return Ok(Last::Refused(Refusal::plain("400 Bad Request")));
         }
         if header(&head, "transfer-encoding").is_some() {
-            return Ok(Last::Refused("411 Length Required"));
+            return Ok(Last::Refused(Refusal::plain("411 Length Required")));
         }
         let host = format!(": {}\r\n", header(&head, "host").unwrap_or_default());
         let rest = rest.replacen(&host, &format!(": {}\r\n", shared.authority), 1);

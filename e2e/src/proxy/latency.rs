@@ -1,5 +1,6 @@
-//! A long wire: bytes arrive late, and no fewer of them a second.
+//! A long wire, on which bytes arrive late, and a thin one, on which few arrive a second.
 
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
@@ -37,4 +38,40 @@ async fn delay(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin
     };
     // Either side's error only ends the wire.
     let _ = tokio::join!(read, write);
+}
+
+/// One direction of a thin wire. Clones take turns on it.
+#[derive(Clone)]
+pub(super) struct Lane {
+    bits_a_second: u32,
+    free_at: Arc<Mutex<Instant>>,
+}
+
+impl Lane {
+    pub(super) fn new(bits_a_second: u32) -> Self {
+        Self { bits_a_second, free_at: Arc::new(Mutex::new(Instant::now())) }
+    }
+
+    async fn carry(&self, mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> std::io::Result<()> {
+        let mut buffer = vec![0; 4096];
+        while let Ok(length @ 1..) = from.read(&mut buffer).await {
+            let arrives = {
+                let mut free_at = self.free_at.lock().unwrap();
+                *free_at = Instant::now().max(*free_at) + Duration::from_secs(8 * length as u64) / self.bits_a_second;
+                *free_at
+            };
+            sleep_until(arrives).await;
+            to.write_all(&buffer[..length]).await?;
+        }
+        to.shutdown().await
+    }
+}
+
+pub(super) fn narrow(client: TcpStream, [up, down]: [Lane; 2]) -> DuplexStream {
+    let (near, far) = tokio::io::duplex(CHUNK);
+    tokio::spawn(async move {
+        let ((from_client, to_client), (from_far, to_far)) = (client.into_split(), tokio::io::split(far));
+        tokio::join!(up.carry(from_client, to_far), down.carry(from_far, to_client))
+    });
+    near
 }

@@ -7,7 +7,7 @@ mod latency;
 
 use std::net::TcpListener;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use tokio::runtime::Runtime;
@@ -40,6 +40,18 @@ pub enum Fault {
     FalseSuccess,
 }
 
+#[derive(Clone, Copy)]
+struct Refusal {
+    status: &'static str,
+    body: &'static str,
+}
+
+impl Refusal {
+    fn plain(status: &'static str) -> Self {
+        Self { status, body: status }
+    }
+}
+
 struct Shared {
     acceptor: TlsAcceptor,
     connector: TlsConnector,
@@ -55,7 +67,9 @@ struct Shared {
     mute_servers: AtomicBool,
     /// How many more bytes exec streams may carry, either way.
     allowance: AtomicU64,
-    refused: Mutex<Option<(String, &'static str)>>,
+    refused: Mutex<Option<(String, Refusal)>>,
+    /// Towards the server, and back.
+    thin_link: OnceLock<[latency::Lane; 2]>,
 }
 
 impl Proxy {
@@ -79,6 +93,7 @@ impl Proxy {
             mute_servers: false.into(),
             allowance: u64::MAX.into(),
             refused: Mutex::default(),
+            thin_link: OnceLock::new(),
         });
 
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -122,12 +137,24 @@ impl Proxy {
 
     /// Answers 503 to each new request whose path holds `part`; to all of them, for `/`.
     pub fn refuse(&self, part: &str) {
-        *self.shared.refused.lock().unwrap() = Some((part.to_owned(), "503 Service Unavailable"));
+        *self.shared.refused.lock().unwrap() = Some((part.to_owned(), Refusal::plain("503 Service Unavailable")));
     }
 
     /// Answers 401 to each new request, as a server may that is still starting.
     pub fn refuse_tokens(&self) {
-        *self.shared.refused.lock().unwrap() = Some(("/".to_owned(), "401 Unauthorized"));
+        *self.shared.refused.lock().unwrap() = Some(("/".to_owned(), Refusal::plain("401 Unauthorized")));
+    }
+
+    /// As [`Self::refuse`], with what a quota's admission answers when its own update has lost a race.
+    pub fn refuse_with_conflict(&self, part: &str) {
+        let body =
+            r#"{"kind":"Status","status":"Failure","code":409,"reason":"Conflict","message":"the quota has changed"}"#;
+        *self.shared.refused.lock().unwrap() = Some((part.to_owned(), Refusal { status: "409 Conflict", body }));
+    }
+
+    /// All later connections share one link of this speed each way.
+    pub fn limit_rate(&self, bits_a_second: u32) {
+        self.shared.thin_link.get_or_init(|| [(); 2].map(|()| latency::Lane::new(bits_a_second)));
     }
 
     pub fn stop_refusing(&self) {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use e2e::{GATE, Image, Process, Text, World};
+use e2e::{GATE, Image, Process, Text, World, needs};
 use serde_json::json;
 
 use crate::granting::{grant, land, open_pull, passed, pull_passed, rerun};
@@ -266,6 +266,7 @@ fn the_least_recently_used_cache_makes_way_for_a_new_one() {
 
 #[test]
 fn docker_keeps_caches_too() {
+    needs!(Docker);
     let cached = Cached::with(World::on_docker(), WORKFLOW, &[]);
     cached.run("main", "echo one >kept/file");
 

@@ -8,7 +8,7 @@ mod release;
 
 use std::thread;
 
-use e2e::{Docker, GATE, Image, Kubeconfig, World, binary, one_step, run, wait_until};
+use e2e::{Docker, GATE, Image, Kubeconfig, World, binary, needs, one_step, run, wait_until};
 
 use self::container::bind;
 use self::forge::{Forge, REMOTE_HELPER};
@@ -19,6 +19,7 @@ use crate::support::assert_jobs_made;
 
 #[test]
 fn a_host_installed_from_the_deb_checks_a_private_repository_from_a_hardened_unit() {
+    needs!(Systemd);
     let (world, forge) = world_and_forge();
     let host = Host::fresh(&world, "first", &forge.url(), &[]);
 
@@ -60,6 +61,7 @@ fn a_host_installed_from_the_deb_checks_a_private_repository_from_a_hardened_uni
 
 #[test]
 fn a_host_installed_from_the_tarball_checks_through_a_remote_helper_and_a_local_path() {
+    needs!(Systemd);
     let (world, forge) = world_and_forge();
     let local = world.another_repo("local");
     let local_commit = local.push_workflow("ci", &workflow(&world, "true"));
@@ -83,6 +85,7 @@ fn a_host_installed_from_the_tarball_checks_through_a_remote_helper_and_a_local_
 
 #[test]
 fn a_restart_during_a_run_hands_over_and_loses_no_check() {
+    needs!(Systemd);
     let (world, forge) = world_and_forge();
     let host = Host::running(&world, &forge);
     let started = push(&world, GATE);
@@ -103,6 +106,7 @@ fn a_restart_during_a_run_hands_over_and_loses_no_check() {
 
 #[test]
 fn a_drain_that_runs_out_of_time_cleans_up_and_the_next_start_retries() {
+    needs!(Systemd);
     let (world, forge) = world_and_forge();
     let host = Host::running(&world, &forge);
     host.sh(r#"sed -i 's/^KNOTLESS_ARGS="/&--drain-timeout 1s /' /etc/knotless/env"#);
@@ -121,6 +125,7 @@ fn a_drain_that_runs_out_of_time_cleans_up_and_the_next_start_retries() {
 
 #[test]
 fn the_timers_service_replaces_the_kubeconfig_under_a_running_runner() {
+    needs!(Systemd);
     let (world, forge) = world_and_forge();
     let host = Host::running(&world, &forge);
     let token = || {
@@ -148,6 +153,7 @@ fn the_timers_service_replaces_the_kubeconfig_under_a_running_runner() {
 
 #[test]
 fn the_env_file_alone_switches_to_docker() {
+    needs!(Docker, Systemd);
     let (world, forge) = world_and_forge();
     let docker = Docker::start(&world.root().join("docker"));
     let socket = bind(docker.host.trim_start_matches("unix://").as_ref(), "/run/docker.sock");
@@ -169,6 +175,7 @@ fn the_env_file_alone_switches_to_docker() {
 
 #[test]
 fn a_step_outlives_new_settings_an_upgrade_a_rollback_and_the_watchdog() {
+    needs!(Systemd);
     let (world, forge) = world_and_forge();
     let host = Host::running(&world, &forge);
     let long = push(&world, &format!("echo before; {GATE}; echo after"));
@@ -204,6 +211,7 @@ fn a_step_outlives_new_settings_an_upgrade_a_rollback_and_the_watchdog() {
 
 #[test]
 fn a_rollback_to_a_build_that_cannot_resume_waits_for_idle() {
+    needs!(Systemd);
     let (world, forge) = world_and_forge();
     let host = Host::running(&world, &forge);
     let old = "#!/bin/sh\n[ \"$1\" = --handover-format ] && exit 2\nexec /usr/bin/knotless-run \"$@\"\n";
@@ -224,6 +232,7 @@ fn a_rollback_to_a_build_that_cannot_resume_waits_for_idle() {
 
 #[test]
 fn an_upgrade_that_cannot_hand_over_waits_for_idle_and_with_rollback_and_uninstall_keeps_the_state() {
+    needs!(Systemd);
     let (world, forge) = world_and_forge();
     let host = Host::running(&world, &forge);
     let key = host.follow(Section::SigningKey);
@@ -274,6 +283,7 @@ fn an_upgrade_that_cannot_hand_over_waits_for_idle_and_with_rollback_and_uninsta
 
 #[test]
 fn an_upgrade_whose_runner_does_not_start_puts_the_old_one_back() {
+    needs!(Systemd);
     let (world, forge) = world_and_forge();
     let host = Host::running(&world, &forge);
     let broken =
@@ -289,6 +299,7 @@ fn an_upgrade_whose_runner_does_not_start_puts_the_old_one_back() {
 
 #[test]
 fn a_first_install_that_gets_no_token_or_is_given_a_wrong_flag_leaves_nothing() {
+    needs!(Systemd);
     let (world, forge) = world_and_forge();
     let host = Host::fresh(&world, "first", &forge.url(), &[]);
     host.follow(Section::Deb);
@@ -308,6 +319,7 @@ fn a_first_install_that_gets_no_token_or_is_given_a_wrong_flag_leaves_nothing() 
 
 #[test]
 fn a_host_rebuilt_from_the_backup_opens_its_sealed_secrets_and_runs_nothing_twice() {
+    needs!(Systemd);
     let (world, forge) = world_and_forge();
     let world = world.with_trust(&[]);
     let first = Host::running(&world, &forge);

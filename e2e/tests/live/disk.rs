@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use e2e::{Check, GATE, PASSES, Process, World, one_step};
+use e2e::{Check, GATE, PASSES, Process, World, needs, one_step};
 
 use crate::granting::passed;
 
@@ -36,6 +36,7 @@ fn is_an_error_and_the_next_run_passes(world: &World, workflow: &str, flags: &[&
 
 #[test]
 fn artifacts_that_do_not_fit_end_one_run() {
+    needs!(Root);
     let workflow = one_step(&format!("{NOISE} >$KNOTLESS_RUN_OUTPUTS/noise"));
 
     is_an_error_and_the_next_run_passes(&World::on_kubernetes(), &workflow, &[]);
@@ -43,6 +44,7 @@ fn artifacts_that_do_not_fit_end_one_run() {
 
 #[test]
 fn a_log_that_does_not_fit_ends_one_run() {
+    needs!(Root);
     let workflow = one_step("yes | head -c 30000000");
 
     is_an_error_and_the_next_run_passes(&World::on_kubernetes(), &workflow, &["--log-max", "64MiB"]);
@@ -50,11 +52,13 @@ fn a_log_that_does_not_fit_ends_one_run() {
 
 #[test]
 fn a_shell_step_that_fills_its_work_folder_ends_one_run() {
+    needs!(Root);
     is_an_error_and_the_next_run_passes(&World::on_shell(), &one_step(&format!("{NOISE} >noise")), &[]);
 }
 
 #[test]
 fn a_shell_step_that_crosses_the_floor_is_stopped() {
+    needs!(Root);
     let workflow = one_step("head -c 13000000 /dev/zero >zeros; sleep 300");
 
     is_an_error_and_the_next_run_passes(&World::on_shell(), &workflow, &["--disk-floor", "4MiB"]);
@@ -62,6 +66,7 @@ fn a_shell_step_that_crosses_the_floor_is_stopped() {
 
 #[test]
 fn a_disk_that_something_else_fills_ends_one_run() {
+    needs!(Root);
     let world = World::on_shell();
     let mut runner = start_on_small_disk(&world, &["--disk-floor", "4MiB"]);
     let filler = state_of(&world, &runner).join("filler");
@@ -76,6 +81,7 @@ fn a_disk_that_something_else_fills_ends_one_run() {
 
 #[test]
 fn the_mirror_of_a_repository_that_is_no_longer_watched_makes_way() {
+    needs!(Root);
     let world = World::on_shell();
     let mut runner = start_on_small_disk(&world, &["--disk-floor", "4MiB"]);
     let (staged, mirror) =
@@ -92,6 +98,7 @@ fn the_mirror_of_a_repository_that_is_no_longer_watched_makes_way() {
 
 #[test]
 fn a_cache_that_does_not_fit_is_dropped_and_the_run_passes() {
+    needs!(Root);
     let world = World::on_kubernetes();
     let _runner = start_on_small_disk(&world, &[]);
 
@@ -102,6 +109,7 @@ fn a_cache_that_does_not_fit_is_dropped_and_the_run_passes() {
 
 #[test]
 fn the_floor_is_kept_by_evicting_caches_and_then_old_artifacts() {
+    needs!(Root);
     let world = World::on_kubernetes();
     let mut runner = start_on_small_disk(&world, &["--disk-floor", "6MiB"]);
     let writes = |path: &str| format!("cache: [kept]\n{}", one_step(&format!("head -c 6000000 /dev/urandom >{path}")));
@@ -122,6 +130,7 @@ fn finishing(script: &str) -> String {
 
 #[test]
 fn a_finish_step_outlives_a_full_disk_and_its_log_is_cut_short() {
+    needs!(Root);
     let world = World::on_shell();
     let _runner = start_on_small_disk(&world, &[]);
     // More output than can be on its way, so that some of it meets the full disk.
@@ -134,6 +143,7 @@ fn a_finish_step_outlives_a_full_disk_and_its_log_is_cut_short() {
 
 #[test]
 fn a_check_says_so_if_the_end_of_its_long_log_meets_a_full_disk() {
+    needs!(Root);
     let world = World::on_shell();
     let _runner = start_on_small_disk(&world, &["--log-max", "1MiB"]);
     // Past the limit before the disk fills, so that no write fails until the log is closed.
@@ -146,6 +156,7 @@ fn a_check_says_so_if_the_end_of_its_long_log_meets_a_full_disk() {
 
 #[test]
 fn a_finish_step_that_crosses_the_floor_gives_its_true_result() {
+    needs!(Root);
     let world = World::on_shell();
     let mut runner = start_on_small_disk(&world, &["--disk-floor", "4MiB"]);
     let commit = world.push_workflow("ci", &finishing(&format!("head -c 13000000 /dev/zero >zeros\n{GATE}\nexit 3")));

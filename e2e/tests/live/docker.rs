@@ -1,11 +1,12 @@
 //! The Docker executor, against a real engine.
 
-use e2e::{Image, PASSES, World, one_step};
+use e2e::{Image, PASSES, World, needs, one_step};
 
 use crate::support::{ends, held, passes, pushed, with_image};
 
 #[test]
 fn a_run_has_one_container_which_goes_afterwards() {
+    needs!(Docker);
     let world = World::on_docker();
     let (mut runner, commit) = held(&world, &[]);
     assert_eq!(world.docker().run(&["ps", "--quiet"]).read().lines().count(), 1);
@@ -18,6 +19,7 @@ fn a_run_has_one_container_which_goes_afterwards() {
 
 #[test]
 fn a_non_root_image_can_write_the_checkout() {
+    needs!(Docker);
     let world = World::on_docker();
 
     passes(&world, &with_image(world.image(Image::NonRoot), "test $(id -u) != 0; touch new README.md"), &[]);
@@ -25,6 +27,7 @@ fn a_non_root_image_can_write_the_checkout() {
 
 #[test]
 fn a_debian_image_finds_a_real_repository_at_work() {
+    needs!(Docker);
     let world = World::on_docker();
 
     let log =
@@ -35,6 +38,7 @@ fn a_debian_image_finds_a_real_repository_at_work() {
 
 #[test]
 fn a_failing_step_is_a_failure() {
+    needs!(Docker);
     let world = World::on_docker();
 
     let (mut runner, commit) = pushed(&world, &one_step("exit 3"), &[]);
@@ -44,6 +48,7 @@ fn a_failing_step_is_a_failure() {
 
 #[test]
 fn an_image_that_cannot_be_pulled_is_an_error() {
+    needs!(Docker);
     let world = World::on_docker();
 
     // The engine's own loopback, where no registry listens.
@@ -54,6 +59,7 @@ fn an_image_that_cannot_be_pulled_is_an_error() {
 
 #[test]
 fn an_image_without_sh_is_an_error() {
+    needs!(Docker);
     let world = World::on_docker();
 
     let (mut runner, commit) = pushed(&world, &with_image(world.image(Image::NoShell), "true"), &[]);

@@ -2,12 +2,22 @@
 
 use e2e::{Kubeconfig, World, lab};
 
+use crate::pulls::write_program;
+
 #[test]
 fn a_healthy_host_passes_after_a_real_smoke_job() {
     let world = World::on_kubernetes();
     let proxy = world.behind_proxy();
 
-    world.doctor(&[]).exits(0).output().says(&["kubeconfig", "token", "permission", "app.git", "disk", "job"]);
+    world.doctor(&[]).exits(0).output().says(&[
+        "kubeconfig",
+        "token",
+        "permission",
+        "app.git",
+        "disk",
+        "job",
+        "network policy",
+    ]);
 
     assert_eq!(proxy.count(&["POST", "/jobs"]), 1);
     assert!(proxy.count(&["/exec"]) >= 1);
@@ -63,4 +73,30 @@ fn a_smoke_job_that_cannot_run_gives_its_cause() {
         .exits(1)
         .output()
         .says(&["UPPER::1", "invalid reference"]);
+}
+
+#[test]
+fn a_hook_that_refuses_the_records_is_quoted() {
+    let world = World::on_shell();
+    write_program(format!("{}/hooks/pre-receive", world.url).as_ref(), "echo only branches here; exit 1");
+
+    world.doctor(&[]).exits(1).output().says(&["cannot push", "only branches here", "--records"]);
+}
+
+#[test]
+fn the_trial_push_leaves_no_ref() {
+    let world = World::on_shell();
+    let before = world.remote_git(&["for-each-ref"]);
+
+    world.doctor(&[]).exits(0).output().says(&["takes pushes"]);
+
+    assert_eq!(world.remote_git(&["for-each-ref"]), before);
+}
+
+#[test]
+fn a_memory_limit_is_advised_until_there_is_one() {
+    let world = World::on_kubernetes();
+
+    assert_eq!(world.doctor(&[]).exits(0).output().says(&["pass --memory"]).lines_with(&["warn", "memory"]), 1);
+    world.doctor(&["--memory", "128Mi"]).exits(0).output().lacks("--memory");
 }

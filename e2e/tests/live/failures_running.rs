@@ -46,25 +46,6 @@ fn a_step_that_times_out_is_a_failure_and_its_whole_tree_is_killed() {
 }
 
 #[test]
-fn running_out_of_memory_is_a_failure_that_names_the_limit() {
-    let world = World::on_kubernetes();
-
-    let (mut runner, commit) =
-        pushed(&world, &one_step("dd if=/dev/zero of=/dev/null bs=400M count=1"), &["--memory", "64Mi"]);
-
-    ends(&world, &mut runner, &commit, "failure", &["memory", "64"]);
-}
-
-#[test]
-fn a_plain_exit_137_is_not_memory() {
-    let world = World::on_kubernetes();
-
-    let (mut runner, commit) = pushed(&world, &one_step("exit 137"), &["--memory", "64Mi"]);
-
-    ends(&world, &mut runner, &commit, "failure", &["code 137"]).reason.lacks("memory");
-}
-
-#[test]
 fn an_eviction_is_an_error_and_is_retried() {
     let world = World::on_kubernetes();
     let (mut runner, commit) = held(&world, &[]);

@@ -11,7 +11,7 @@ mod torn_looks;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use e2e::{Home, PATIENCE, World, run, wait_within};
+use e2e::{Home, World, patience, run, wait_within};
 
 use crate::status_page::site::Site;
 
@@ -44,7 +44,7 @@ fn distant_url(world: &World, account: &Home) -> &'static str {
 
 #[track_caller]
 fn wait_for_unhealthy(site: &Site, words: &[&str]) {
-    wait_within(PATIENCE, &format!("/healthz to fail with {words:?}"), || match site.get("/healthz") {
+    wait_within(patience(), &format!("/healthz to fail with {words:?}"), || match site.get("/healthz") {
         answer if answer.status == 503 && answer.body.has(words) => Ok(()),
         answer => Err(answer.body.0),
     });

@@ -1,6 +1,6 @@
 //! The harness's own faults are real, so that a test which survives one has proved something.
 
-use e2e::{Fault, Image, Process, Proxy, World, cluster, run, wait_until};
+use e2e::{Fault, Image, Process, Proxy, World, cluster, needs, run, wait_until};
 use serde_json::json;
 
 fn start_a_pod(world: &World) {
@@ -57,6 +57,7 @@ fn a_world_that_is_dropped_with_a_leftover_fails_its_test() {
 
 #[test]
 fn a_container_counts_as_a_leftover() {
+    needs!(Docker);
     let world = World::on_docker();
     let id = world.docker().run(&["run", "--detach", "--rm", world.image(Image::Busybox), "sleep", "600"]).read();
     assert!(id.starts_with(&world.leftovers()) && !world.leftovers().is_empty());

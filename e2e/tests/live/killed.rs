@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use e2e::{Check, PASSES, World, one_step, wait_until};
+use e2e::{Check, PASSES, World, needs, one_step, wait_until};
 use serde_json::json;
 
 use crate::granting::grant;
@@ -55,6 +55,7 @@ fn kills_at_random_moments_cost_no_step_and_no_line_on_kubernetes() {
 
 #[test]
 fn kills_at_random_moments_cost_no_step_and_no_line_on_docker() {
+    needs!(Docker);
     resumes_after_kills(&World::on_docker());
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use e2e::{World, one_step, wait_until};
+use e2e::{World, needs, one_step, wait_until};
 use serde_json::json;
 
 use crate::granting::{grant, passed};
@@ -22,22 +22,25 @@ fn fate(world: &World, first: &str, second: &str) -> Vec<String> {
 }
 
 macro_rules! under {
-    ($($executor:ident: $world:expr,)*) => {$(
+    ($($executor:ident: $world:expr $(; $need:ident)?,)*) => {$(
         mod $executor {
             use super::*;
 
             #[test]
             fn a_background_process_lives_on_into_later_steps() {
+                $(needs!($need);)?
                 assert_eq!(fate(&$world, "[]", "[]"), ["alive"; 3]);
             }
 
             #[test]
             fn what_a_step_with_a_secret_leaves_is_dead_before_the_next() {
+                $(needs!($need);)?
                 assert_eq!(fate(&$world, "[TOKEN]", "[]"), ["dead"; 3]);
             }
 
             #[test]
             fn what_earlier_steps_left_is_dead_before_a_step_with_a_secret() {
+                $(needs!($need);)?
                 assert_eq!(fate(&$world, "[]", "[TOKEN]"), ["dead"; 3]);
             }
         }
@@ -46,7 +49,7 @@ macro_rules! under {
 
 under! {
     kubernetes: World::on_kubernetes(),
-    docker: World::on_docker(),
+    docker: World::on_docker(); Docker,
     shell: World::on_shell(),
 }
 
@@ -78,6 +81,7 @@ fn a_step_that_kills_every_process_of_its_pod_loses_no_output() {
 
 #[test]
 fn a_step_that_kills_every_process_of_its_container_loses_no_output() {
+    needs!(Docker);
     survives_killing_everything(&World::on_docker());
 }
 
@@ -115,5 +119,6 @@ fn a_root_step_in_a_pod_cannot_read_the_agent_or_its_relay() {
 
 #[test]
 fn a_root_step_in_a_container_cannot_read_the_agent_or_its_relay() {
+    needs!(Docker);
     agent_is_closed_to_root(&World::on_docker());
 }

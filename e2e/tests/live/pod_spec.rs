@@ -1,9 +1,9 @@
-//! The Job, the pod and the NetworkPolicy, as the cluster holds them.
+//! The Job and the pod, as the cluster holds them.
 
-use e2e::{GATE, PASSES, World, lab, one_step, wait_until};
-use serde_json::{Value, json};
+use e2e::{GATE, PASSES, World, lab, one_step, wait_for, wait_until};
+use serde_json::json;
 
-use crate::support::{held, name_of, passes, pushed};
+use crate::support::{held, passes, pushed};
 
 fn enforce(world: &World, level: &str) {
     let label = format!("pod-security.kubernetes.io/enforce={level}");
@@ -104,57 +104,11 @@ fn the_operators_placement_flags_reach_the_pod() {
 }
 
 #[test]
-fn the_policy_belongs_to_the_job_selects_its_pod_and_lets_nothing_in() {
+fn the_deadline_moves_on_while_the_run_lives() {
     let world = World::on_kubernetes();
-    let (_runner, _) = held(&world, &[]);
+    let (_runner, _) = held(&world, &["--agent-timeout", "20s"]);
+    let deadline = || world.namespace().wait_for("jobs")["spec"]["activeDeadlineSeconds"].as_u64().unwrap();
+    let first = wait_for("the deadline to cover the step", || Some(deadline()).filter(|seconds| *seconds > 3600));
 
-    let [job, pod, policy] = ["jobs", "pods", "networkpolicies"].map(|kind| world.namespace().wait_for(kind));
-
-    assert_eq!(policy["metadata"]["ownerReferences"][0]["uid"], job["metadata"]["uid"]);
-    let selector = policy["spec"]["podSelector"]["matchLabels"].as_object().unwrap();
-    assert!(selector.iter().all(|(key, value)| pod["metadata"]["labels"][key] == *value), "{}", name_of(&pod));
-    assert!(selector.values().any(|value| value != "knotless-run"), "it would select every run's pod");
-    assert_eq!(policy["spec"]["policyTypes"], json!(["Ingress", "Egress"]));
-    assert!(policy["spec"]["ingress"].is_null());
-}
-
-/// The local cluster stores policies and does not enforce them, so this reads the rules and sends nothing.
-#[test]
-fn the_policy_lets_out_only_dns_public_addresses_and_what_the_operator_allows() {
-    let world = World::on_kubernetes();
-    let (_runner, _) = held(&world, &["--allow-egress", "10.9.8.0/24"]);
-
-    let policy = world.namespace().wait_for("networkpolicies");
-
-    let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
-    let (dns, open): (Vec<_>, Vec<_>) =
-        list(&policy["spec"]["egress"]).into_iter().partition(|rule| rule["ports"].is_array());
-    let ports: Vec<_> = dns.iter().flat_map(|rule| list(&rule["ports"])).collect();
-    assert!(ports.len() >= 2 && ports.iter().all(|port| port["port"] == 53), "{ports:?}");
-    assert!(open.iter().all(|rule| rule["to"].is_array()), "a rule allows everything");
-    let blocks: Vec<_> = open.iter().flat_map(|rule| list(&rule["to"])).map(|peer| peer["ipBlock"].clone()).collect();
-    assert!(blocks.contains(&json!({"cidr": "10.9.8.0/24"})), "{blocks:?}");
-    let excepted = list(&blocks.iter().find(|block| block["cidr"] == "0.0.0.0/0").unwrap()["except"]);
-    for private in ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "169.254.0.0/16", "100.64.0.0/10"] {
-        assert!(excepted.contains(&json!(private)), "{private} is reachable");
-    }
-}
-
-#[test]
-fn no_pod_exists_before_its_policy() {
-    let Some(lab) = lab() else { return };
-    let world = World::on_kubernetes();
-
-    passes(&world, PASSES, &[]);
-
-    let (audit, namespace) = (lab.audit_log(), format!("/namespaces/{}/", world.namespace().name));
-    let ours: Vec<Value> =
-        audit.lines().filter(|line| line.contains(&namespace)).flat_map(serde_json::from_str).collect();
-    let made = |resource: &str| {
-        ours.iter().position(|event| event["verb"] == "create" && event["objectRef"]["resource"] == resource).unwrap()
-    };
-    // A policy can name its owner only once the Job exists, so the Job must wait for it.
-    assert_eq!(ours[made("jobs")]["requestObject"]["spec"]["parallelism"], 0);
-    let let_go = ours.iter().position(|event| event["verb"] == "patch" && event["objectRef"]["resource"] == "jobs");
-    assert!(Some(made("networkpolicies")) < let_go);
+    wait_until("a later deadline", || deadline() > first);
 }

@@ -11,6 +11,7 @@ mod landing;
 mod maintainers;
 mod remote_helper;
 mod runners;
+mod signing;
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};

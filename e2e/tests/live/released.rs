@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use e2e::{World, run, workspace};
+use e2e::{World, needs, run, workspace};
 
 use crate::granting::passed;
 
@@ -11,6 +11,7 @@ const URL: &str = "released://acme/app";
 
 #[test]
 fn a_cache_that_the_first_release_saved_is_restored() {
+    needs!(Docker);
     let world = World::on_docker();
     let stored = workspace().join("runner/tests/cli/released");
     let repository = fs::read(stored.join("repository.export")).unwrap();

@@ -20,7 +20,7 @@ macro_rules! under_both {
             $(#[test] fn $test() { super::$test(&e2e::World::on_kubernetes()); })*
         }
         mod docker {
-            $(#[test] fn $test() { super::$test(&e2e::World::on_docker()); })*
+            $(#[test] fn $test() { e2e::needs!(Docker); super::$test(&e2e::World::on_docker()); })*
         }
     };
 }

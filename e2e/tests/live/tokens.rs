@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use e2e::{Kubeconfig, PASSES, Process, Proxy, World, lab, wait_until};
+use serde_json::json;
 
 use crate::support::{ends, held};
 
@@ -136,4 +137,28 @@ fn a_run_that_a_passing_refusal_of_the_token_ended_is_retried_after_a_restart() 
     let _runner = world.start(&[]);
 
     world.result_of_attempt(&commit, "ci", 2).passed();
+}
+
+#[test]
+fn a_credential_plugin_is_run_again_once_its_token_is_refused() {
+    let world = World::on_kubernetes();
+    let [answer, kubeconfig] = ["answer.json", "plugin.kubeconfig"].map(|name| world.root().join(name));
+    let version = "client.authentication.k8s.io/v1";
+    let offer = |token: String| {
+        let status = json!({"token": token, "expirationTimestamp": "2999-01-01T00:00:00Z"});
+        std::fs::write(&answer, json!({"apiVersion": version, "kind": "ExecCredential", "status": status}).to_string())
+    };
+    let first = scoped(&world);
+    offer(first.token()).unwrap();
+    let plugin = json!({"apiVersion": version, "command": "cat", "args": [answer], "interactiveMode": "Never"});
+    first.with_user(json!({"exec": plugin})).write(&kubeconfig);
+    let mut runner = world.start(&["--kubeconfig", kubeconfig.to_str().unwrap()]);
+
+    world.kubectl(&["delete", "serviceaccount", "knotless-run"]);
+    world.refresh(&["--force"]).exits(0);
+    offer(scoped(&world).token()).unwrap();
+    wait_until("the first token to be dead", || !first.is_accepted());
+
+    ends(&world, &mut runner, &world.push_workflow("ci", PASSES), "success", &["passed"]);
+    runner.log().says(&["credential plugin again"]);
 }

@@ -1,6 +1,8 @@
 //! The stream to the agent: through a path prefix, through kubectl, and through a proxy that breaks it.
 
-use e2e::{Fault, GATE, PASSES, Text, World, cluster, one_step, wait_until};
+use std::time::Duration;
+
+use e2e::{Fault, GATE, PASSES, Text, World, cluster, one_step, run, wait_until};
 
 use crate::support::{ends, held, passes, pushed};
 
@@ -60,7 +62,7 @@ fn without_kubectl_such_a_proxy_gives_an_error_that_names_the_flag() {
     let proxy = world.behind_proxy();
     proxy.refuse_websockets();
 
-    let (mut runner, commit) = pushed(&world, PASSES, &["--start-timeout", "30s"]);
+    let (mut runner, commit) = pushed(&world, PASSES, &[]);
 
     ends(&world, &mut runner, &commit, "error", &["--kubectl"]);
 }
@@ -100,4 +102,43 @@ fn cleanup_that_cannot_be_done_now_is_done_later() {
 
     wait_until("the runner to delete the Job", || proxy.count(&["DELETE", "/jobs"]) > refused);
     world.assert_nothing_left();
+}
+
+#[test]
+fn an_outage_of_execs_is_waited_out_and_is_not_called_a_lost_node() {
+    let world = World::on_kubernetes();
+    let proxy = world.behind_proxy();
+    let (mut runner, commit) = pushed(&world, &counting(), &[]);
+    world.wait_at_gate();
+    proxy.refuse("/exec");
+    proxy.inflict(Fault::Cut);
+    world.open_gate();
+
+    // The fault itself: longer than a lost node takes to be called one.
+    std::thread::sleep(Duration::from_secs(40));
+    proxy.stop_refusing();
+
+    ends(&world, &mut runner, &commit, "failure", &["code 7"]);
+    assert_counted_once(&world.log(&commit, "ci"));
+}
+
+#[test]
+fn four_runs_pass_at_once_on_a_link_of_one_megabit() {
+    let (world, names) = (World::on_kubernetes(), ["a", "b", "c", "d"]);
+    let proxy = world.behind_proxy();
+    proxy.limit_rate(1_000_000);
+    let workflow = one_step("head -c 300000 /dev/urandom >$KNOTLESS_RUN_OUTPUTS/noise");
+    names.iter().for_each(|name| world.write(&format!(".knotless/workflows/{name}.yml"), &workflow));
+    run(world.user.command("sh").args(["-c", "head -c 300000 /dev/urandom >noise"]).current_dir(&world.clone), b"")
+        .exits(0);
+    let commit = world.push("main", []);
+
+    let mut runner = world.start(&["--jobs", "4"]);
+
+    runner.wait_for_lines(4, &["its agent answers"]);
+    for name in names {
+        world.result(&commit, name).passed();
+    }
+    world.assert_nothing_left();
+    runner.log().lacks("cannot attach").lacks("attaching again");
 }

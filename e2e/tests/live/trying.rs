@@ -1,6 +1,6 @@
 //! `knotless-run try`.
 
-use e2e::{GATE, PASSES, Signal, World, one_step};
+use e2e::{GATE, PASSES, Signal, World, needs, one_step};
 
 #[test]
 fn try_runs_the_working_tree_as_a_job_and_records_nothing() {
@@ -46,6 +46,7 @@ fn try_streams_output_and_cleans_up_on_ctrl_c() {
 
 #[test]
 fn try_uses_colour_on_a_terminal() {
+    needs!(Program("script"));
     let world = World::on_shell().with_workflow("ci", PASSES);
     let mut terminal = world.host.command("script");
     terminal.args(["-qec", r#""$RUN" try --executor shell"#, "/dev/null"]).current_dir(&world.clone);

@@ -31,6 +31,8 @@ pub enum Command {
     /// From a runner that has started anew. It overtakes the commands that have not begun, which are dropped, and
     /// ends a transfer. A step goes on. Answered by [`Event::Resumed`] with the same number.
     Resume(u64),
+    /// Connect to the cluster's API service, beside all else, until that fails. Answered by [`Event::Fenced`] if it does.
+    Probe,
 }
 
 /// From the agent to the runner, which must not trust it.
@@ -56,6 +58,8 @@ pub enum Event {
     },
     /// So many bytes of output are missing here, since no runner was there to take them.
     Dropped(u64),
+    /// A connection that the network policy closes has failed. It may come at any time after a [`Command::Probe`].
+    Fenced,
 }
 
 #[derive(Default, Serialize, Deserialize)]

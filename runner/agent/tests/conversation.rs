@@ -1,6 +1,7 @@
 //! The real agent as a child process, with the test in the runner's place.
 
 use std::io::{Read, Write};
+use std::net::TcpListener;
 use std::path::Path;
 use std::process::{Child, Command as Process, Stdio};
 use std::time::Duration;
@@ -16,8 +17,14 @@ struct Agent {
 
 impl Agent {
     fn start(patience: &str) -> Self {
+        Self::start_with(patience, |_, _| {})
+    }
+
+    /// `prepare` is also given the checkout.
+    fn start_with(patience: &str, prepare: impl FnOnce(&mut Process, &Path)) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let mut process = Process::new(env!("CARGO_BIN_EXE_knotless-agent"));
+        prepare(&mut process, dir.path());
         process.arg("stdio").args([dir.path(), dir.path()]).arg(patience).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut agent = Self { child: process.spawn().unwrap(), outbox: Outbox::default(), dir };
         agent.send(&Command::Prepare(Setup::default()));
@@ -154,4 +161,31 @@ fn a_resume_is_told_of_a_cancel() {
     agent.send(&Command::Resume(2));
 
     assert_eq!(agent.next(), Event::Resumed { number: 2, is_cancelled: true });
+}
+
+#[test]
+fn a_home_that_the_runtime_set_to_the_checkout_is_replaced() {
+    let mut agent = Agent::start_with("60", |process, checkout| _ = process.env("HOME", checkout));
+
+    agent.step(0, r#"touch "$HOME/.gitconfig"; test ! -e .gitconfig"#, 60);
+
+    assert_eq!(agent.finish().0, Ending::Code(0));
+}
+
+#[test]
+fn the_probe_speaks_only_once_the_api_service_cannot_be_reached() {
+    let service = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = service.local_addr().unwrap().port().to_string();
+    let mut agent = Agent::start_with("60", |process, _| {
+        process.env("KUBERNETES_SERVICE_HOST", "127.0.0.1").env("KUBERNETES_SERVICE_PORT", port);
+    });
+    agent.send(&Command::Probe);
+    service.incoming().take(6).for_each(drop);
+    agent.step(0, "true", 60);
+    assert_eq!(agent.next(), Event::Started(0));
+    agent.finish();
+
+    drop(service);
+
+    assert_eq!(agent.next(), Event::Fenced);
 }

@@ -170,6 +170,10 @@ impl Board {
             work.park(around.credentials);
         } else if kind == Kind::Disk && work.check.outage {
             work.park(FULL_DISK);
+        } else if kind == Kind::Crowded {
+            // It runs alone, and so cannot end this way again.
+            let retry = work.repeat(id.next().attempt, around.now);
+            self.add(retry);
         } else if kind.is_accident() && !work.retried {
             let mut retry = work.repeat(id.next().attempt, around.now);
             retry.retried = true;

@@ -23,8 +23,10 @@ pub enum Cause {
     StepKilled { step: String, signal: i32 },
     #[error("step \"{step}\" timed out after {}", show_duration(*.limit))]
     StepTimedOut { step: String, limit: Duration },
-    #[error("the run ran out of memory ({})", .limit.as_ref().map_or("it has no limit, so the machine's is spent".to_owned(), |limit| format!("its limit is {limit}")))]
-    OutOfMemory { limit: Option<String> },
+    #[error("{} ({})", .0.what(), .0.limit.as_ref().map_or("it has no limit, so the machine's is spent".to_owned(), |limit| format!("its limit is {limit}")))]
+    OutOfMemory(MemoryKill),
+    #[error("the run wrote more than its limit of {0} (--disk)")]
+    OverDisk(String),
     #[error("conflicts with {base} in {}", text::some_of(.files))]
     Conflict { base: String, files: Vec<String> },
 
@@ -48,12 +50,18 @@ pub enum Cause {
     Refused { what: &'static str, message: String },
     #[error("the cluster no longer accepts the token, which has expired or was revoked; run knotless-refresh")]
     Token,
+    #[error("its network policy was not seen to bind (--require-policy): {0}")]
+    Policy(String),
+    #[error("{}; it has no limit (--memory), so another run may be to blame", .0.what())]
+    Crowded(MemoryKill),
     #[error("the pod was evicted: {0}")]
     Evicted(String),
     #[error("the {0} was deleted during the run")]
     Deleted(&'static str),
     #[error("the node {0} was lost: its pod no longer answers")]
     NodeLost(String),
+    #[error("its pod no longer answers, though the cluster still hears from the node {0}")]
+    PodSilent(String),
     #[error("the sandbox failed: {0}")]
     Sandbox(String),
     #[error("the agent failed: {0}")]
@@ -85,14 +93,39 @@ pub enum Cause {
     Interrupted,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct MemoryKill {
+    pub limit: Option<String>,
+    /// A runtime may drop the reason, and leave only the code of a SIGKILL.
+    pub is_certain: bool,
+}
+
+impl MemoryKill {
+    fn what(&self) -> &'static str {
+        match self.is_certain {
+            true => "the run ran out of memory",
+            false => "the run was killed with code 137, most likely for lack of memory",
+        }
+    }
+}
+
 impl Cause {
+    /// For a run that others may have been beside. With no limit, the kernel's victim need not be the culprit.
+    pub fn among_neighbours(self) -> Self {
+        match self {
+            Self::OutOfMemory(kill) if kill.limit.is_none() => Self::Crowded(kill),
+            other => other,
+        }
+    }
+
     pub fn kind(&self) -> Kind {
         match self {
             Self::Passed(_) => Kind::Passed,
             Self::Skipped => Kind::Skipped,
             Self::StepFailed { .. } | Self::StepKilled { .. } => Kind::Step,
             Self::StepTimedOut { .. } => Kind::Timeout,
-            Self::OutOfMemory { .. } => Kind::Memory,
+            Self::OutOfMemory(_) => Kind::Memory,
+            Self::OverDisk(_) => Kind::DiskLimit,
             Self::Conflict { .. } => Kind::Conflict,
             Self::BrokenWorkflow(_) | Self::SharedStep { .. } | Self::UnknownSize { .. } => Kind::Workflow,
             Self::NoRunner(_) | Self::NotTaken(..) => Kind::NoRunner,
@@ -100,9 +133,11 @@ impl Cause {
             Self::StartTimeout { .. } => Kind::StartTimeout,
             Self::Refused { .. } => Kind::Refused,
             Self::Token => Kind::Token,
+            Self::Policy(_) => Kind::Policy,
+            Self::Crowded(_) => Kind::Crowded,
             Self::Evicted(_) => Kind::Evicted,
             Self::Deleted(_) => Kind::Deleted,
-            Self::NodeLost(_) => Kind::NodeLost,
+            Self::NodeLost(_) | Self::PodSilent(_) => Kind::NodeLost,
             Self::Sandbox(_) | Self::Agent(_) => Kind::Sandbox,
             Self::Secret { .. } => Kind::Secret,
             Self::Disk(_) => Kind::Disk,
@@ -126,6 +161,7 @@ pub enum Kind {
     Step,
     Timeout,
     Memory,
+    DiskLimit,
     Conflict,
     Workflow,
     NoRunner,
@@ -133,6 +169,8 @@ pub enum Kind {
     StartTimeout,
     Refused,
     Token,
+    Policy,
+    Crowded,
     Evicted,
     Deleted,
     NodeLost,
@@ -155,7 +193,7 @@ impl Kind {
     fn status(self) -> Status {
         match self {
             Self::Passed | Self::Skipped => Status::Success,
-            Self::Step | Self::Timeout | Self::Memory | Self::Conflict => Status::Failure,
+            Self::Step | Self::Timeout | Self::Memory | Self::DiskLimit | Self::Conflict => Status::Failure,
             Self::Superseded | Self::After | Self::Withdrawn | Self::Interrupted => Status::Cancelled,
             _ => Status::Error,
         }
@@ -168,10 +206,13 @@ impl Kind {
 
     /// No commit can bring it about, so it never counts against a pull.
     pub fn is_blameless(self) -> bool {
-        let is_the_clusters =
-            matches!(self, Self::StartTimeout | Self::Refused | Self::Token | Self::Deleted | Self::NodeLost);
+        let is_the_clusters = matches!(
+            self,
+            Self::StartTimeout | Self::Refused | Self::Token | Self::Policy | Self::Deleted | Self::NodeLost
+        );
         let is_the_runners = matches!(self, Self::RunnerStopped | Self::RunnerLost);
-        is_the_clusters || is_the_runners || self.status() == Status::Cancelled
+        // The attempt that follows a crowded one is what tells.
+        is_the_clusters || is_the_runners || self == Self::Crowded || self.status() == Status::Cancelled
     }
 }
 

@@ -7,6 +7,7 @@
 //! | `hold` | Waits for [`World::release`](crate::World::release) |
 //! | `artifact` | Leaves an artifact |
 //! | `break` | Breaks its sandbox, which is an `error` of the commit's own making |
+//! | `hog` | Takes all of its node's memory, with no limit to stop it |
 //! | `first COMMAND` | Only at a check's first attempt |
 //! | `if FILE COMMAND` | Only if the checkout has that file |
 //! | `batch COMMAND` | Only in a batch |
@@ -24,6 +25,7 @@ pub struct Outcome {
     pub holds: bool,
     pub leaves_artifact: bool,
     pub breaks: bool,
+    pub hogs: bool,
     pub code: i32,
 }
 
@@ -48,6 +50,7 @@ pub fn interpret(script: &str, tree: &Tree, id: &CheckId) -> Outcome {
             ["hold"] => outcome.holds = true,
             ["artifact"] => outcome.leaves_artifact = true,
             ["break"] => return Outcome { breaks: true, ..outcome },
+            ["hog"] => return Outcome { hogs: true, ..outcome },
             ["exit", code] => return Outcome { code: number(code) as i32, ..outcome },
             _ => panic!("the simulator has no such command: {line}"),
         }

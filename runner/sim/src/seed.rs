@@ -124,7 +124,7 @@ fn choose_workflows(world: &mut World, runners: &[&str]) -> Vec<&'static str> {
     let mut either = |one: &'static str| if rng.bool() { one } else { "" };
     let test = format!(
         "on: {{push: {{refs: [main, a]{}}}, pull: {{base: main}}}}\n{}\
-         steps: [{{run: 'sleep {}; {}{}if src/bad exit 1; if src/flaky first exit 3; if src/broken break; \
+         steps: [{{run: 'sleep {}; {}{}if src/bad exit 1; if src/flaky first exit 3; if src/broken break; if src/greedy hog; \
          if src/left if src/right exit 2'}}]",
         either(", paths: src/**"),
         either("queue: first\n"),
@@ -235,7 +235,7 @@ fn act(world: &mut World, cast: &mut Cast) {
                 let is_on = world.file(&tip, "flag").as_deref() == Some("on");
                 world.push(&branch, [("flag", if is_on { "off" } else { "on" })]);
             }
-            let flaws = ["src/bad", "src/broken", "src/left", "src/right", "README.md"];
+            let flaws = ["src/bad", "src/broken", "src/greedy", "src/left", "src/right", "README.md"];
             let path = flaws.get(world.rng.usize(..25)).copied().unwrap_or(&file);
             let pull = world.open_pull(&branch, &[(path, &file)]);
             if world.rng.u8(..4) > 0 {
@@ -316,8 +316,10 @@ fn inject_fault(world: &mut World, cast: &Cast, kind: u8) {
         }
         14 => {
             let running = world.running();
-            if let Some((_, id)) = world.rng.choice(running) {
-                world.break_run(&id, Cause::NodeLost("node".to_owned()));
+            match world.rng.choice(running) {
+                Some((_, id)) if world.rng.bool() => world.break_run(&id, Cause::NodeLost("node".to_owned())),
+                Some((_, id)) => world.crowd_out(&id),
+                None => {}
             }
         }
         15 => {

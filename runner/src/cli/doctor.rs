@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
 use knotless_core::check::Status;
+use knotless_core::engine::Pushed;
 use knotless_core::units::{show_duration, show_size};
 use knotless_core::{text, workflow};
 use knotless_host::permissions::NEEDED;
@@ -15,13 +16,17 @@ use kube::Api;
 use super::terminal::{paint, remark, say};
 use super::try_out::{ScratchRunner, Snapshot, TerminalReporter};
 use crate::disk::free_space;
-use crate::executor::kubernetes::{ApiError, Cluster};
-use crate::git::{Git, Remote};
+use crate::executor::kubernetes::{ApiError, Cluster, Enforcement, NOT_ENFORCED};
+use crate::git::{Draft, Git, Remote, Start};
 use crate::options::WatchFlags;
 use crate::records::PROBE;
 use crate::secrets::SecretsFile;
 
 const RENEW: &str = "run knotless-refresh, and check that its timer is running";
+const BINDS: &str = "it binds: the smoke Job could not reach the cluster's API service";
+const REQUIRE_POLICY: &str = "--require-policy lets no step start without it";
+const NO_MEMORY_LIMIT: &str = "runs have no limit, so one can starve the others and their node\n  \
+    pass --memory, such as a node's memory divided by the runs that should share it";
 
 /// It takes the runner's own flags, so that it can be given the same line.
 #[derive(Args)]
@@ -49,6 +54,11 @@ impl Findings {
         self.faults += usize::from(finding.is_err());
         finding.is_ok()
     }
+
+    /// For what the runner works without, so the exit status is not changed.
+    fn advise(&self, subject: &str, advice: &str) {
+        say!("{}  {subject}: {}", paint(AnsiColor::Yellow.on_default(), "warn"), text::block(advice));
+    }
 }
 
 impl Doctor {
@@ -72,14 +82,25 @@ impl Doctor {
                 if let Some(cluster) = runner.context.backend.cluster() {
                     let files: Vec<_> = cluster.access.files.iter().map(|file| file.display().to_string()).collect();
                     findings.add("kubeconfig", Ok(format!("{}, namespace {}", files.join(":"), cluster.namespace)));
+                    // Any answer tells the server's time. A failure is told with the permissions.
+                    let _ = cluster.access.call(|client| async move { client.apiserver_version().await }).await;
+                    cluster.access.clock.complaint().into_iter().for_each(|skew| findings.advise("clock", &skew));
                     findings.add("token", token(cluster));
                     usable = permissions(cluster, &mut findings).await;
                 }
                 let smoke =
                     if usable { smoke(&runner).await } else { Err(anyhow!("not tried; put the above right first")) };
                 findings.add("smoke Job", smoke);
+                match runner.context.backend.enforcement().and_then(Enforcement::binds) {
+                    Some(true) => drop(findings.add("network policy", Ok(BINDS.to_owned()))),
+                    Some(false) => findings.advise("network policy", &format!("{NOT_ENFORCED}\n  {REQUIRE_POLICY}")),
+                    None => {}
+                }
                 runner.close().await;
             }
+        }
+        if flags.sandbox.memory.is_none() && flags.sandbox.executor != crate::Executor::Shell {
+            findings.advise("memory", NO_MEMORY_LIMIT);
         }
         Ok(findings.faults == 0)
     }
@@ -95,8 +116,14 @@ async fn repository(code: &Remote, records: &Remote) -> Result<String> {
         .map_err(|error| anyhow!("{error}\n  check the address, and this user's SSH key or credentials"))?;
     git.init(listing.refs.values().any(|oid| oid.is_sha256()))?;
     let advice = "give this user write access, or keep the records in another repository with --records URL";
-    git.probe(records, PROBE).await.map_err(|error| anyhow!("cannot push to {records}: {error}\n  {advice}"))?;
-    Ok("it can be read, and takes pushes from this user".to_owned())
+    // A real push, since a dry run asks no hook.
+    let commit = git.import(Draft { name: PROBE, start: Start::Empty, message: "doctor", changes: &[] }).await?;
+    if let Pushed::Refused(why) | Pushed::Failed(why) = git.overwrite(records, PROBE, &commit).await {
+        bail!("cannot push to {records}: {why}\n  {advice}");
+    }
+    let left =
+        git.delete(records, PROBE).await.map_or(format!("; it kept {PROBE}, which nothing reads"), |()| String::new());
+    Ok(format!("it can be read, and takes pushes from this user{left}"))
 }
 
 fn disk(dir: &Path, floor: u64) -> Result<String> {

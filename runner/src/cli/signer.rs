@@ -1,5 +1,6 @@
 //! Signing a maintainer's request the way git signs a commit: with `ssh-keygen`, so agents and hardware keys work.
 
+use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -7,9 +8,9 @@ use std::process::Stdio;
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use knotless_core::record::{self, Record};
+use knotless_core::text;
 use knotless_core::trust::{self, Key, Trust};
 use tempfile::NamedTempFile;
-use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
 use super::refuse;
@@ -90,20 +91,26 @@ impl Signer {
 
     pub async fn sign(&self, body: &impl Record, repository: Option<&str>) -> Result<String> {
         let line = record::payload(body, repository, Some(&self.key));
+        // In a file, and with no flag that git does not pass, since other signing programs know only those.
+        let folder = tempfile::tempdir()?;
+        let request = folder.path().join("request");
+        std::fs::write(&request, &line)?;
         let mut command = Command::new(&self.program);
-        command.args(["-q", "-Y", "sign", "-n", record::NAMESPACE, "-f"]).arg(&self.file);
-        let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
-        let mut child = spawned.with_context(|| format!("cannot run {}, which signs requests", self.program))?;
-        if let Some(mut stdin) = child.stdin.take() {
-            // One that has given up says why itself.
-            let _ = stdin.write_all(line.as_bytes()).await;
-        }
-        let signature = String::from_utf8_lossy(&child.wait_with_output().await?.stdout).into_owned();
+        command.args(["-Y", "sign", "-n", record::NAMESPACE, "-f"]).arg(&self.file).arg(&request);
+        // With DISPLAY set, it asks for a passphrase at the terminal only if that is its input. Ours may be a secret.
+        command.stdin(File::open("/dev/tty").map_or_else(|_| Stdio::null(), Stdio::from)).stdout(Stdio::null());
+        // A hardware key asks there for its touch. For the others it is only chatter.
+        command.stderr(if self.key.to_string().starts_with("sk-") { Stdio::inherit() } else { Stdio::piped() });
+
+        let child = command.spawn().with_context(|| format!("cannot run {}, which signs requests", self.program))?;
+        let said = String::from_utf8_lossy(&child.wait_with_output().await?.stderr).into_owned();
+        let signature = std::fs::read_to_string(request.with_extension("sig")).unwrap_or_default();
         ensure!(
             self.key.verifies(record::NAMESPACE, line.as_bytes(), &signature),
-            "{} did not sign with {}",
+            "{} did not sign with {}{}",
             self.program,
-            self.file.display()
+            self.file.display(),
+            said.lines().last().map(|why| format!(": {}", text::line(why, 300))).unwrap_or_default()
         );
         Ok(format!("{line}\n{signature}"))
     }

@@ -16,7 +16,7 @@ use tracing::warn;
 use super::metrics;
 use super::repository::Repository;
 use crate::disk::EndedCheck;
-use crate::git::PUSH_WITHIN;
+use crate::git::{PUSH_WITHIN, Patience};
 use crate::records::OwnRecords;
 use crate::run::log;
 
@@ -38,8 +38,8 @@ pub async fn push_claims(repository: Arc<Repository>, old: Option<Oid>, claims: 
 }
 
 /// A call that hangs must leave time for another before the claims expire.
-fn claims_patience(repository: &Repository) -> Duration {
-    (repository.runner.flags.claim_timeout / 2).max(Duration::from_secs(10))
+fn claims_patience(repository: &Repository) -> Patience {
+    Patience::Total((repository.runner.flags.claim_timeout / 2).max(Duration::from_secs(10)))
 }
 
 pub async fn push_checks(repository: Arc<Repository>, update: Box<ChecksUpdate>) -> Input {

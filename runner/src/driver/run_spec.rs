@@ -46,6 +46,7 @@ pub async fn make(
         resumed: order.resumed.map(|age| Resumed { age, standing, grant_failure }),
         workflow: order.workflow,
         source: order.source,
+        alone: order.alone,
     })
 }
 

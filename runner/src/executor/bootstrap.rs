@@ -10,19 +10,22 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use knotless_agent::protocol;
-use knotless_agent::wire::{self, CHUNK, HEADER, Header};
+use knotless_agent::wire::{self, HEADER, Header};
 use knotless_core::cause::Cause;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 
 use super::{Greeting, Pipe};
-use crate::awake::timeout;
+use crate::awake::{Stopwatch, timeout};
 
 pub const AGENT_DIR: &str = "/.knotless";
 pub const WORK_DIR: &str = "/work";
 const EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent"));
 const LACKS: &str = "knotless-lacks ";
 /// For each exchange of the handshake.
-pub const ANSWER_WITHIN: Duration = Duration::from_secs(10);
+const ANSWER_WITHIN: Duration = Duration::from_secs(15);
+/// In which no more of the agent arrives.
+const UPLOAD_SILENCE: Duration = Duration::from_secs(30);
+pub const FOREIGN: &str = "the agent speaks another version of the protocol; rebuild the one given by --agent";
 
 pub struct Agent {
     pub binary: Cow<'static, [u8]>,
@@ -56,11 +59,17 @@ impl Agent {
     }
 
     /// The script of each exec.
+    ///
+    /// The whole agent fits in the buffers on the way, so only the far end can tell that a slow upload moves. It does
+    /// where the image has `sleep` and `wc`. The loop's own shell prints, so that nothing does once that has ended.
     pub fn relay_script(&self) -> String {
         let size = self.binary.len();
         format!(
             "cd {AGENT_DIR} || exit; if [ -x agent ]; then echo knotless-has-agent; exec ./agent relay {AGENT_DIR}; fi; \
-             echo knotless-wants-agent; head -c {size} >upload$$ && chmod 755 upload$$ && exec ./upload$$ install {AGENT_DIR} {size}"
+             echo knotless-wants-agent; \
+             while sleep 2 >/dev/null && got=$(wc -c <upload$$) && echo $got; do :; done 2>/dev/null & \
+             head -c {size} >upload$$; {{ kill $!; wait $!; }} 2>/dev/null; echo knotless-has-agent; \
+             chmod 755 upload$$ && exec ./upload$$ install {AGENT_DIR} {size}"
         )
     }
 
@@ -73,20 +82,34 @@ impl Agent {
     }
 
     async fn upload_if_wanted(&self, pipe: &mut Pipe) -> io::Result<()> {
-        let mut marker = String::new();
-        timeout(ANSWER_WITHIN, (&mut pipe.read).take(64).read_line(&mut marker)).await??;
-        match marker.trim_end() {
+        match timeout(ANSWER_WITHIN, read_line(&mut pipe.read)).await??.as_str() {
             "knotless-has-agent" => return Ok(()),
             "knotless-wants-agent" => {}
             _ => return Err(io::Error::other("the stream ended before the container answered")),
         }
-
-        for chunk in self.binary.chunks(CHUNK) {
-            timeout(ANSWER_WITHIN, pipe.write.write_all(chunk)).await??;
-        }
-        // Nothing more may be sent before the greeting: busybox's `head` reads ahead.
-        timeout(3 * ANSWER_WITHIN, pipe.read.fill_buf()).await?.map(drop)
+        // Nothing more may be sent before it has all: busybox's `head` reads ahead.
+        tokio::try_join!(pipe.write.write_all(&self.binary), follow_upload(&mut pipe.read, UPLOAD_SILENCE)).map(drop)
     }
+}
+
+async fn follow_upload(reports: &mut (impl AsyncBufRead + Unpin), silence: Duration) -> io::Result<()> {
+    let (mut arrived, mut since) = (0, Stopwatch::start());
+    loop {
+        let line = timeout(silence.saturating_sub(since.elapsed()), read_line(reports)).await;
+        let line = line.map_err(|_| io::Error::other("the upload of the agent has stalled"))??;
+        match line.parse() {
+            Ok(now) if now > arrived => (arrived, since) = (now, Stopwatch::start()),
+            Ok::<u32, _>(_) if since.elapsed() < silence => {}
+            _ if line == "knotless-has-agent" => return Ok(()),
+            _ => return Err(io::Error::other("the upload of the agent was cut short")),
+        }
+    }
+}
+
+async fn read_line(input: &mut (impl AsyncBufRead + Unpin)) -> io::Result<String> {
+    let mut line = String::new();
+    input.take(64).read_line(&mut line).await?;
+    Ok(line.trim().to_owned())
 }
 
 pub async fn greet(mut pipe: Pipe) -> Result<Pipe, String> {
@@ -100,8 +123,7 @@ pub async fn greet(mut pipe: Pipe) -> Result<Pipe, String> {
 }
 
 async fn read_greeting(pipe: &mut Pipe) -> io::Result<Option<Greeting>> {
-    let foreign =
-        || wire::invalid("the agent speaks another version of the protocol; rebuild the one given by --agent");
+    let foreign = || wire::invalid(FOREIGN);
     match read_header(pipe).await? {
         Header::Hello { version: 1 } => return Ok(None),
         Header::Hello { version } if version == u64::from(protocol::VERSION) => {}
@@ -156,6 +178,14 @@ mod tests {
 
         assert!(pipe.greeting.is_none());
         assert!(matches!(read_header(&mut pipe).await.unwrap(), Header::Ack { .. }));
+    }
+
+    #[tokio::test]
+    async fn an_upload_whose_far_end_only_repeats_itself_has_stalled() {
+        let (near, mut far) = tokio::io::duplex(64);
+        tokio::spawn(async move { while far.write_all(b"4096\n").await.is_ok() {} });
+
+        assert!(follow_upload(&mut tokio::io::BufReader::new(near), Duration::from_millis(20)).await.is_err());
     }
 
     #[tokio::test]

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::anyhow;
-use knotless_core::cause::Cause;
+use knotless_core::cause::{Cause, MemoryKill};
 use knotless_core::check::Phase;
 use knotless_core::names::SandboxName;
 use tokio::io::AsyncWriteExt;
@@ -102,6 +102,7 @@ impl Container {
         args.extend([format!("--name={name}"), format!("--label={LABEL}={}", self.config.instance)]);
         args.push("--label=app.kubernetes.io/managed-by=knotless-run".to_owned());
         args.push(format!("--cpu-shares={}", (size.cpu.millis * 1024 / 1000).clamp(2, 262_144)));
+        args.extend(flags.cpu_limit_of(size).map(|millis| format!("--cpu-quota={}", millis * 100)));
         if let Some(memory) = &size.memory {
             args.extend([format!("--memory={}", memory.bytes), format!("--memory-swap={}", memory.bytes)]);
         }
@@ -155,7 +156,12 @@ impl Container {
         match state.split_whitespace().collect::<Vec<_>>()[..] {
             ["removing", ..] => Some(Cause::Deleted("container")),
             ["exited" | "dead", "true", _] => {
-                Some(Cause::OutOfMemory { limit: size.memory.as_ref().map(|memory| memory.shown.clone()) })
+                let limit = size.memory.as_ref().map(|memory| memory.shown.clone());
+                Some(Cause::OutOfMemory(MemoryKill { limit, is_certain: true }))
+            }
+            // The engine's own stop ends so too, and the kernel's kill is not always told.
+            ["exited" | "dead", _, "137"] => {
+                Some(Cause::Sandbox("the container was killed with code 137, by hand or for lack of memory".to_owned()))
             }
             ["exited" | "dead", _, code] => {
                 let logs = Command::new("docker").args(["logs", "--tail=5", name]).kill_on_drop(true).output();

@@ -4,10 +4,11 @@ use std::env;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::ensure;
 use clap::{Args, ValueEnum};
 use knotless_host::paths;
 
-use super::resources::{self, Cpu, Memory, Size, Toleration};
+use super::resources::{self, Cpu, Size, Space, Toleration};
 use crate::flag_values::{agent_timeout, positive_duration};
 
 /// Where steps run.
@@ -34,11 +35,17 @@ pub struct SandboxFlags {
     /// The CPU that a run requests
     #[arg(long, value_name = "Q", default_value = "250m")]
     pub cpu: Cpu,
+    /// The CPU that a run is limited to, unless its size requests more [default: none]
+    #[arg(long, value_name = "Q")]
+    pub cpu_limit: Option<Cpu>,
     /// The memory that a run requests and is limited to [default: none]
     #[arg(long, value_name = "Q")]
-    pub memory: Option<Memory>,
+    pub memory: Option<Space>,
+    /// The ephemeral storage that a run's pod requests and is limited to [default: none]
+    #[arg(long, value_name = "Q")]
+    pub disk: Option<Space>,
     /// A size that a workflow can name with `executor:`, such as large=2,3Gi
-    #[arg(long, value_name = "NAME=CPU,MEMORY", value_parser = resources::named_size)]
+    #[arg(long, value_name = "NAME=CPU,MEMORY[,DISK]", value_parser = resources::named_size)]
     pub size: Vec<(String, Size)>,
     /// How long a run may wait for its node and its image, time behind our own pods aside
     #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = positive_duration)]
@@ -86,6 +93,30 @@ pub struct ClusterFlags {
     /// A private range that steps may reach, besides DNS and public addresses
     #[arg(long, value_name = "CIDR")]
     pub allow_egress: Vec<ipnet::IpNet>,
+    /// End a run as an error, before its first step, if its network policy is not seen to bind
+    #[arg(long)]
+    pub require_policy: bool,
+}
+
+impl SandboxFlags {
+    /// What no flag shows by itself.
+    pub(super) fn check(&self) -> anyhow::Result<()> {
+        ensure!(
+            self.cpu_limit.as_ref().is_none_or(|limit| limit.millis >= self.cpu.millis.max(10)),
+            "--cpu-limit is under 10m, or under --cpu, which is {}m",
+            self.cpu.millis
+        );
+        ensure!(
+            !self.cluster.require_policy || self.executor == Executor::Kubernetes,
+            "--require-policy needs --executor kubernetes, since no other has a network policy"
+        );
+        Ok(())
+    }
+
+    /// In thousandths of a core. A limit under the request would be refused.
+    pub(super) fn cpu_limit_of(&self, size: &Size) -> Option<u64> {
+        self.cpu_limit.as_ref().map(|limit| limit.millis.max(size.cpu.millis))
+    }
 }
 
 impl ClusterFlags {

@@ -21,7 +21,7 @@ use tokio::sync::watch;
 
 use self::bootstrap::Agent;
 pub use self::flags::{Executor, SandboxFlags};
-use self::kubernetes::Cluster;
+use self::kubernetes::{Cluster, Enforcement};
 pub use self::pipe::{Greeting, Pipe};
 use self::resources::Size;
 
@@ -68,6 +68,7 @@ pub struct Waiting {
 impl Backend {
     /// Finds what is wrong with the flags before any run does. Removes what earlier lives left, but for `spared`.
     pub async fn open(flags: &SandboxFlags, instance: &str, spared: &[SandboxName]) -> Result<Self> {
+        flags.check()?;
         let agent = Agent::load(flags.agent.as_deref())?;
         let config = Arc::new(BackendConfig { flags: flags.clone(), agent, instance: instance.to_owned() });
         let mut cluster = None;
@@ -92,6 +93,11 @@ impl Backend {
         self.cluster.as_ref()
     }
 
+    /// Only where sandboxes have a network policy.
+    pub fn enforcement(&self) -> Option<&Enforcement> {
+        self.cluster().map(|cluster| &cluster.enforcement)
+    }
+
     /// Names the credentials in use: what one set could not run is tried again under the next.
     pub fn credentials(&self) -> String {
         self.cluster().map(|cluster| cluster.access.generation()).unwrap_or_default()
@@ -104,13 +110,15 @@ impl Backend {
     pub fn size(&self, workflow: &Workflow) -> Result<Size, Cause> {
         let flags = self.flags();
         let Some(name) = &workflow.size else { return Ok(self.default_size()) };
-        let found = flags.size.iter().rev().find(|(known, _)| known == name).map(|(_, size)| size.clone());
+        let found = flags.size.iter().rev().find(|(known, _)| known == name);
+        let found = found.map(|(_, size)| Size { disk: size.disk.clone().or(flags.disk.clone()), ..size.clone() });
         let known = || flags.size.iter().map(|(known, _)| known.clone()).collect();
         found.ok_or_else(|| Cause::UnknownSize { name: name.clone(), known: known() })
     }
 
     pub fn default_size(&self) -> Size {
-        Size { cpu: self.flags().cpu.clone(), memory: self.flags().memory.clone() }
+        let SandboxFlags { cpu, memory, disk, .. } = self.flags();
+        Size { cpu: cpu.clone(), memory: memory.clone(), disk: disk.clone() }
     }
 
     /// Makes nothing yet. `dir` is a folder of the run's own on this host.
@@ -150,7 +158,7 @@ impl Sandbox {
     /// Returns once the agent has answered. It may be dropped at any point: [`Self::remove`] still finds everything.
     pub async fn start(&self, waiting: &watch::Sender<Option<Waiting>>) -> Result<Pipe, Cause> {
         match self {
-            Self::Job(job) => job.start(waiting).await,
+            Self::Job(job) => Box::pin(job.start(waiting)).await,
             Self::Container(container) => container.start(waiting).await,
             Self::Process(process) => process.start().await,
         }
@@ -163,6 +171,11 @@ impl Sandbox {
             Self::Container(container) => container.is_made(),
             Self::Process(_) => false,
         }
+    }
+
+    /// Of one that runs. A namespace may give a limit where the runner has asked for none.
+    pub fn memory_limit(&self) -> Option<String> {
+        if let Self::Job(job) = self { job.memory_limit() } else { None }
     }
 
     /// For one that an earlier life made. It outwaits an outage. An error says why the sandbox is of no more use.

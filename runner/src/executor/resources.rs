@@ -7,14 +7,18 @@ use knotless_core::units::parse_size;
 #[derive(Clone)]
 pub struct Size {
     pub cpu: Cpu,
-    pub memory: Option<Memory>,
+    pub memory: Option<Space>,
+    pub disk: Option<Space>,
 }
 
 pub fn named_size(text: &str) -> Result<(String, Size), String> {
-    let (name, rest) = text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("expected NAME=CPU,MEMORY")?;
-    let (cpu, memory) = rest.split_once(',').unwrap_or((rest, ""));
-    let memory = Some(memory.trim()).filter(|memory| !memory.is_empty()).map(str::parse).transpose()?;
-    Ok((name.to_owned(), Size { cpu: cpu.trim().parse()?, memory }))
+    const FORM: &str = "expected NAME=CPU,MEMORY[,DISK]";
+    let (name, rest) = text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or(FORM)?;
+    let mut parts = rest.split(',').map(str::trim);
+    let cpu = parts.next().unwrap_or_default().parse()?;
+    let mut space = || parts.next().filter(|part| !part.is_empty()).map(str::parse).transpose();
+    let size = Size { cpu, memory: space()?, disk: space()? };
+    if parts.next().is_some() { Err(FORM.to_owned()) } else { Ok((name.to_owned(), size)) }
 }
 
 #[derive(Clone)]
@@ -33,14 +37,15 @@ impl FromStr for Cpu {
     }
 }
 
+/// Of memory or of disk.
 #[derive(Clone)]
-pub struct Memory {
+pub struct Space {
     pub bytes: u64,
     /// As the operator wrote it.
     pub shown: String,
 }
 
-impl Memory {
+impl Space {
     pub fn quantity(&self) -> String {
         let units = [("Gi", 30), ("Mi", 20), ("Ki", 10)];
         let exact = units.into_iter().find(|(_, shift)| self.bytes.trailing_zeros() >= *shift);
@@ -48,15 +53,12 @@ impl Memory {
     }
 }
 
-impl FromStr for Memory {
+impl FromStr for Space {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         let bytes = parse_size(text).ok().filter(|bytes| *bytes >= 8 << 20);
-        Ok(Self {
-            bytes: bytes.ok_or("expected an amount of memory from 8Mi up, such as 512Mi")?,
-            shown: text.to_owned(),
-        })
+        Ok(Self { bytes: bytes.ok_or("expected an amount from 8Mi up, such as 512Mi")?, shown: text.to_owned() })
     }
 }
 

@@ -1,5 +1,6 @@
 //! The `git` command, which is used so that credentials and remote helpers just work.
 
+mod patience;
 mod remote;
 mod transfer;
 mod write;
@@ -18,12 +19,13 @@ use rustix::process::{Pid, Resource, Rlimit, Signal};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 
+pub use self::patience::Patience;
 pub use self::remote::Remote;
 pub use self::transfer::{Listing, PUSH_WITHIN};
 pub use self::write::{Change, Draft, Start, identity};
-use crate::{awake, util};
+use crate::util;
 
-const PATIENCE: Duration = Duration::from_secs(600);
+const PATIENCE: Patience = Patience::Total(Duration::from_secs(600));
 /// A small tree can name billions of files.
 const MAX_OUTPUT: u64 = 256 << 20;
 
@@ -96,7 +98,7 @@ impl Git {
 pub struct Call {
     command: Command,
     input: Vec<u8>,
-    patience: Duration,
+    patience: Patience,
     max_file_size: Option<u64>,
     grouped: bool,
 }
@@ -149,7 +151,7 @@ impl Call {
         self
     }
 
-    pub fn patience(mut self, patience: Duration) -> Self {
+    pub fn patience(mut self, patience: Patience) -> Self {
         self.patience = patience;
         self
     }
@@ -173,6 +175,7 @@ impl Call {
             limit_files(child, bytes);
         }
 
+        let runs_out = self.patience.runs_out(child.id());
         let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let feed = async {
             if let Some(mut stdin) = stdin {
@@ -185,7 +188,11 @@ impl Call {
             let ((), stdout, stderr) = tokio::try_join!(feed, read_bounded(stdout), read_bounded(stderr))?;
             anyhow::Ok(Output { status: child.wait().await?, stdout, stderr })
         };
-        awake::timeout(self.patience, all).await.map_err(|_| Overrun::Time(self.patience))?
+        tokio::select! {
+            biased;
+            output = all => output,
+            limit = runs_out => Err(Overrun::Time(limit).into()),
+        }
     }
 
     pub async fn bytes(self) -> Result<Vec<u8>> {

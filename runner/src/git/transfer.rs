@@ -8,11 +8,11 @@ use anyhow::{Result, anyhow};
 use knotless_core::engine::Pushed;
 use knotless_core::oid::Oid;
 
-use super::{Call, Git, Remote, complaint};
+use super::{Call, Git, Patience, Remote, complaint};
 
-const LIST_WITHIN: Duration = Duration::from_secs(60);
-pub const PUSH_WITHIN: Duration = Duration::from_secs(180);
-const FETCH_WITHIN: Duration = Duration::from_secs(3600);
+const LIST_WITHIN: Patience = Patience::Silence(Duration::from_secs(60));
+pub const PUSH_WITHIN: Patience = Patience::Silence(Duration::from_secs(180));
+const FETCH_WITHIN: Patience = Patience::Silence(Duration::from_secs(3600));
 
 /// A repository's refs.
 #[derive(Clone, Default, PartialEq)]
@@ -93,15 +93,14 @@ impl Git {
         name: &str,
         expected: Option<&Oid>,
         new: &Oid,
-        patience: Duration,
+        patience: Patience,
     ) -> Pushed {
         let lease = format!("--force-with-lease={name}:{}", expected.map_or("", Oid::as_str));
         self.push(remote, &lease, name, new, patience).await
     }
 
-    /// Asks whether we may push at all, and changes nothing.
-    pub async fn probe(&self, remote: &Remote, name: &str) -> Result<()> {
-        let call = self.call(["push", "--dry-run", "--no-verify", remote.url(), &format!(":{name}")]);
+    pub async fn delete(&self, remote: &Remote, name: &str) -> Result<()> {
+        let call = self.call(["push", "--no-verify", remote.url(), &format!(":{name}")]);
         call.patience(LIST_WITHIN).transfer(remote).await.map(drop)
     }
 
@@ -110,7 +109,7 @@ impl Git {
         self.push(remote, "--force", name, new, PUSH_WITHIN).await
     }
 
-    async fn push(&self, remote: &Remote, how: &str, name: &str, new: &Oid, patience: Duration) -> Pushed {
+    async fn push(&self, remote: &Remote, how: &str, name: &str, new: &Oid, patience: Patience) -> Pushed {
         let call = self.call(["push", "--porcelain", "--no-verify", how, remote.url(), &format!("{new}:{name}")]);
         let output = match call.patience(patience).output().await {
             Ok(output) if output.status.success() => return Pushed::Done,

@@ -10,7 +10,7 @@ use knotless_core::oid::Oid;
 use super::housekeeping::partial_files;
 use super::{Mirror, Owner};
 use crate::disk::{Disk, Reach};
-use crate::git::{Call, Git, Listing, Remote};
+use crate::git::{Call, Git, Listing, Patience, Remote};
 use crate::util::lock;
 
 /// Past this many changed refs, one pattern is quicker than their names.
@@ -127,7 +127,7 @@ impl Mirror {
     }
 
     /// Fetches a ref without listing the remote, beside whatever else is being fetched. `None` if there is no such ref.
-    pub async fn fetch_ref(&self, remote: &Remote, name: &str, patience: Duration) -> Result<Option<Oid>> {
+    pub async fn fetch_ref(&self, remote: &Remote, name: &str, patience: Patience) -> Result<Option<Oid>> {
         let call = self.git.fetch_call(remote, &["fetch.negotiationAlgorithm=noop"], &[]);
         let call = call.input(format!("+{name}:{name}\n")).patience(patience);
         if !self.run_fetch(remote, call, Some("couldn't find remote ref")).await? {

@@ -9,7 +9,7 @@ use knotless_core::oid::Oid;
 use knotless_core::trust;
 
 use super::Mirror;
-use crate::git::{Call, Overrun, complaint};
+use crate::git::{Call, Overrun, Patience, complaint};
 
 /// A small tree can name billions of files.
 pub(super) const COMPARE_WITHIN: Duration = Duration::from_secs(20);
@@ -23,7 +23,7 @@ impl Mirror {
         }
 
         let call = self.git.call(["diff-tree", "-r", "-z", "--name-only", "--no-renames", from.as_str(), to.as_str()]);
-        match self.slow_bytes(call.patience(COMPARE_WITHIN)).await {
+        match self.slow_bytes(call.patience(Patience::Total(COMPARE_WITHIN))).await {
             Ok(paths) => {
                 Ok(Some(paths.split(|&byte| byte == 0).filter(|path| !path.is_empty()).map(Vec::from).collect()))
             }

@@ -15,7 +15,7 @@ use knotless_core::squash;
 
 use super::history::COMPARE_WITHIN;
 use super::{Commit, Mirror};
-use crate::git::{self, complaint};
+use crate::git::{self, Patience, complaint};
 
 struct Merged {
     /// Or the files that conflict.
@@ -96,7 +96,9 @@ impl Mirror {
             Some(folder) => self.git.call_in(folder, arguments)?,
             None => self.git.call(arguments),
         };
-        let output = self.write(self.slow_output(call.without_user_config().patience(3 * COMPARE_WITHIN))).await?;
+        let output = self
+            .write(self.slow_output(call.without_user_config().patience(Patience::Total(3 * COMPARE_WITHIN))))
+            .await?;
 
         // The tree, the files that conflict, an empty field, and the messages.
         let mut fields = output.stdout.split(|&byte| byte == 0);

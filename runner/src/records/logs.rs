@@ -8,8 +8,9 @@ use knotless_core::oid::Oid;
 use sha2::{Digest, Sha256};
 
 use super::{LOGS, Records};
+use crate::git::Patience;
 
-pub(super) const FETCH_LOGS_WITHIN: Duration = Duration::from_secs(3600);
+pub(super) const FETCH_LOGS_WITHIN: Patience = Patience::Silence(Duration::from_secs(3600));
 
 impl Records {
     /// As much as `log` vouches for. `None` if it is not there yet, or any more. `listed` is its runner's logs ref.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use knotless_agent::protocol::{Command, Event};
 
+use super::company::Seat;
 use super::link::{Link, Transport};
 use crate::awake::timeout;
 use crate::executor::Sandbox;
@@ -18,6 +19,7 @@ pub struct Cleanup {
     pub(super) link: Link,
     pub(super) transport: Transport,
     pub(super) dir: WorkFolder,
+    pub(super) seat: Option<Seat>,
 }
 
 /// It goes when it is dropped, so after a panic too.
@@ -31,11 +33,12 @@ impl Drop for WorkFolder {
 
 impl Cleanup {
     pub async fn run(self) {
-        let Self { sandbox, link, transport, dir } = self;
+        let Self { sandbox, link, transport, dir, seat } = self;
 
-        // The policy goes with the Job, so the steps' processes should be gone before.
+        // A container that has ended by itself is gone sooner than one that its node has to kill.
         dismiss_agent(link, transport).await;
         sandbox.remove().await;
+        drop(seat);
         let _ = tokio::task::spawn_blocking(move || drop(dir)).await;
     }
 }
@@ -44,7 +47,12 @@ impl Cleanup {
 async fn dismiss_agent(mut link: Link, mut transport: Transport) {
     link.let_go();
     link.send(Command::Exit);
-    let bye = async { while link.receive().await != Event::Bye {} };
+    let bye = async {
+        while link.receive().await != Event::Bye {}
+        // It exits on hearing that, and its stream ends.
+        link.acknowledge();
+        std::future::pending::<()>().await;
+    };
     tokio::select! {
         _ = timeout(BYE_WITHIN, bye) => {}
         _ = transport.carry() => {}

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -27,6 +28,7 @@ pub fn new(first_needed: Option<watch::Receiver<u64>>) -> (Link, Transport) {
         outbox: Mutex::default(),
         tally: Mutex::default(),
         first_needed: Mutex::new(first_needed.unwrap_or_else(none_needed)),
+        owes_ack: AtomicBool::new(false),
         to_write: Notify::new(),
         room: Notify::new(),
     });
@@ -42,6 +44,7 @@ struct Shared {
     outbox: Mutex<Outbox>,
     tally: Mutex<Tally>,
     first_needed: Mutex<watch::Receiver<u64>>,
+    owes_ack: AtomicBool,
     to_write: Notify,
     room: Notify,
 }
@@ -61,6 +64,12 @@ impl Link {
     /// No later life will ask for any event, so the agent need keep none.
     pub fn let_go(&self) {
         *lock(&self.shared.first_needed) = none_needed();
+        self.shared.to_write.notify_one();
+    }
+
+    /// Now, and not at the next heartbeat.
+    pub fn acknowledge(&self) {
+        self.shared.owes_ack.store(true, Ordering::Relaxed);
         self.shared.to_write.notify_one();
     }
 
@@ -178,7 +187,8 @@ impl Shared {
         loop {
             let mut needed = lock(&self.first_needed).clone();
             let first_needed = *needed.borrow_and_update();
-            if beat <= Instant::now() || first_needed != told || lock(&self.tally).ack_is_due() {
+            let is_owed = self.owes_ack.swap(false, Ordering::Relaxed);
+            if is_owed || beat <= Instant::now() || first_needed != told || lock(&self.tally).ack_is_due() {
                 beat = Instant::now() + HEARTBEAT;
                 told = first_needed;
                 let ack = lock(&self.tally).ack_up_to(first_needed);

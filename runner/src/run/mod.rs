@@ -2,9 +2,12 @@
 
 mod checkout;
 mod cleanup;
+mod company;
 mod link;
 pub mod log;
+mod loss;
 mod output;
+mod policy;
 mod resuming;
 mod spec;
 mod standing;
@@ -17,7 +20,7 @@ mod transfer;
 use std::collections::VecDeque;
 use std::future::pending;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use knotless_agent::protocol::{Command, Event, Setup};
@@ -29,9 +32,11 @@ use tokio::sync::{Notify, Semaphore, watch};
 use self::checkout::PendingCheckout;
 pub use self::cleanup::Cleanup;
 use self::cleanup::WorkFolder;
+use self::company::{Company, Seat};
 use self::link::{Link, Transport};
 use self::output::LogState;
 pub use self::output::say_log_is_cut;
+use self::policy::Probe;
 pub use self::spec::{CachePlan, CacheUse, Checkout, CheckoutSource, Outcome, Resumed, RunReporter, RunSpec, Signal};
 pub use self::standing::Standing;
 use self::standing::{Began, Reader, Stage};
@@ -44,7 +49,7 @@ use crate::util::{self, host_failure};
 const STOP_WITHIN: Duration = Duration::from_secs(5 * 60);
 /// The same when the runner itself is going down.
 const HURRY: Duration = Duration::from_secs(20);
-/// In the Job's deadline: for the checkout, the caches and the artifacts.
+/// In a run's budget: for packing and unpacking. The budget counts anew for as long as a transfer moves.
 const TRANSFERS: Duration = Duration::from_secs(3600);
 
 /// What all runs share.
@@ -53,11 +58,12 @@ pub struct RunContext {
     pub disk: Arc<Disk>,
     /// Making a checkout is all CPU and disk, so more at once would only take more memory.
     checkouts: Semaphore,
+    company: Company,
 }
 
 impl RunContext {
     pub fn new(backend: Backend, disk: Arc<Disk>) -> Self {
-        Self { backend, disk, checkouts: Semaphore::new(2) }
+        Self { backend, disk, checkouts: Semaphore::new(2), company: Company::default() }
     }
 }
 
@@ -83,6 +89,7 @@ pub async fn run(
     let stored = spec.resumed.as_ref().and_then(|resumed| resumed.standing.clone());
     let standing = stored.clone().unwrap_or_else(Standing::new);
     let (link, mut transport) = link::new(reporter.first_needed());
+    let seat = OnceLock::new();
     let mut run = Run {
         context,
         spec,
@@ -92,6 +99,9 @@ pub async fn run(
         standing,
         unmarked_bytes: 0,
         memory,
+        seat: &seat,
+        probe: Probe::Unsent,
+        moved: watch::Sender::default(),
         link,
         backlog: VecDeque::new(),
         log_state: LogState::Whole,
@@ -117,7 +127,8 @@ pub async fn run(
     }
 
     // The masker is not flushed: what it still holds may be the start of a secret that the sandbox's end cut off.
-    (outcome, Some(Cleanup { sandbox, link: run.link, transport, dir }))
+    let link = run.link;
+    (outcome, Some(Cleanup { sandbox, link, transport, dir, seat: seat.into_inner() }))
 }
 
 /// What would stop a new run does not stop a resumed one, which may be half-way through a deploy.
@@ -151,6 +162,10 @@ struct Run<'a> {
     unmarked_bytes: usize,
     /// The limit, as the operator wrote it.
     memory: Option<String>,
+    seat: &'a OnceLock<Seat>,
+    probe: Probe,
+    /// The bytes of all its transfers.
+    moved: watch::Sender<u64>,
     link: Link,
     /// Events that came while the reporter was busy.
     backlog: VecDeque<Event>,
@@ -192,8 +207,13 @@ impl Run<'_> {
             Err(outcome) => return outcome,
         };
         let can_be_resumed = pipe.greeting.is_some();
+        if !can_be_resumed {
+            self.probe = Probe::Impossible;
+        }
+        self.memory = self.memory.take().or_else(|| sandbox.memory_limit());
         transport.attach(pipe);
 
+        let outlasted = transfer::stands_still_for(budget, self.moved.subscribe());
         let lost = tokio::select! {
             biased;
             () = handing_over(signal), if can_be_resumed => return Outcome::Left,
@@ -204,23 +224,10 @@ impl Run<'_> {
             cause = transport.maintain(sandbox) => cause,
             cause = sandbox.monitor() => cause,
             verdict = overdue => return self.interrupted(verdict),
-            () = sleep(budget) => Cause::Agent("it outlasted all of the run's timeouts".to_owned()),
+            () = outlasted => Cause::Agent("it outlasted all of the run's timeouts".to_owned()),
         };
         transport.detach();
-        self.interrupted(lost.into())
-    }
-
-    fn interrupted(&mut self, verdict: Verdict) -> Outcome {
-        match self.standing.stage {
-            Stage::Starting(phase) => drop(self.end_phase(phase)),
-            Stage::Cache(took) => {
-                self.note(&format!("cache: not saved: {}", verdict.reason));
-                self.end_phase(Phase::Saving);
-                return Outcome::Ended(Cause::Passed(took).into());
-            }
-            _ => {}
-        }
-        Outcome::Ended(verdict)
+        self.lost(lost)
     }
 
     async fn run_in_sandbox(
@@ -238,6 +245,7 @@ impl Run<'_> {
             self.catch_up(own).await?;
         }
         self.link.send(Command::Prepare(self.setup()));
+        self.begin_probe();
 
         let mut signal = self.signal.clone();
         loop {
@@ -248,6 +256,14 @@ impl Run<'_> {
                         verdict = cancelled(&mut signal) => return Ok(verdict),
                     }
                     self.begin_steps();
+                }
+                // Not even `stop` runs before this.
+                Stage::Steps { .. } if !self.standing.is_past_policy => {
+                    tokio::select! {
+                        bound = self.await_policy() => bound?,
+                        verdict = cancelled(&mut signal) => return Ok(verdict),
+                    }
+                    self.standing.is_past_policy = true;
                 }
                 Stage::Steps { .. } => {
                     self.run_steps().await?;

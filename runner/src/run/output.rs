@@ -34,6 +34,7 @@ impl Run<'_> {
         loop {
             match self.next_event().await? {
                 Event::Note(line) => drop(self.note(&self.mask_line(&line))),
+                Event::Fenced => {}
                 event => return Ok(event),
             }
         }
@@ -62,6 +63,10 @@ impl Run<'_> {
                         "{} of output are left out here: the runner was out of reach",
                         show_size(bytes)
                     ));
+                }
+                Event::Fenced => {
+                    self.fenced();
+                    return Ok(Event::Fenced);
                 }
                 Event::Fault(why) => return Err(Cause::Agent(self.mask_line(&why))),
                 event => return Ok(event),

@@ -31,6 +31,8 @@ pub struct RunSpec {
     pub inputs: Vec<(String, PathBuf)>,
     /// Where its own are to be kept.
     pub artifacts: PathBuf,
+    /// No other run of this runner's may be beside it.
+    pub alone: bool,
 }
 
 impl RunSpec {

@@ -21,6 +21,8 @@ pub struct Standing {
     pub(super) given: BTreeMap<String, String>,
     /// The same for the step that is about to start.
     pub(super) offered: BTreeMap<String, String>,
+    /// Its network policy has bound, or has been waited for enough.
+    pub(super) is_past_policy: bool,
     /// A given secret has changed since, so output can no longer be masked.
     pub(super) is_withheld: bool,
     /// The secrets of which the log says that they are not granted.
@@ -29,6 +31,7 @@ pub struct Standing {
     pub(super) cache: Option<String>,
     /// When its agent first answered.
     pub(super) began: Began,
+    /// Among the steps, when the latest one did.
     pub(super) phase_began: Began,
 }
 
@@ -58,6 +61,7 @@ impl Standing {
             place: Place::default(),
             given: BTreeMap::new(),
             offered: BTreeMap::new(),
+            is_past_policy: false,
             is_withheld: false,
             refused: BTreeSet::new(),
             cache: None,

@@ -2,7 +2,7 @@
 
 use std::pin::pin;
 
-use knotless_core::check::Status;
+use knotless_core::check::{Phase, Status};
 use tokio::sync::watch;
 
 use super::checkout::PendingCheckout;
@@ -22,6 +22,7 @@ impl Run<'_> {
             checkout.order();
             return Ok((self.start(sandbox).await?, None));
         }
+        self.seat.get_or_init(|| self.context.company.rejoin(self.spec.alone));
         let (pipe, greeting) = self.rejoin(sandbox).await?;
         self.link.start_at(greeting.next_command, self.reader.place().event);
         Ok((pipe, Some(greeting.next_command)))
@@ -29,7 +30,20 @@ impl Run<'_> {
 
     pub(super) async fn start(&mut self, sandbox: &Sandbox) -> Result<Pipe, Outcome> {
         let (report, mut reported) = watch::channel(None);
-        let mut start = pin!(sandbox.start(&report));
+        let (seat, company, alone) = (self.seat, &self.context.company, self.spec.alone);
+        let mut start = pin!(async {
+            let tell = |reason: &str| {
+                report.send_replace(Some(Waiting {
+                    phase: Phase::Scheduling,
+                    reason: reason.to_owned(),
+                    blocked: true,
+                }));
+            };
+            if seat.get().is_none() {
+                let _ = seat.set(company.join(alone, tell).await);
+            }
+            sandbox.start(&report).await
+        });
         let mut blocked = false;
 
         loop {
@@ -41,7 +55,7 @@ impl Run<'_> {
                 _ => {}
             }
             tokio::select! {
-                started = &mut start => return started.map_err(|cause| self.interrupted(cause.into())),
+                started = &mut start => return started.map_err(|cause| self.interrupted(self.blame(cause).into())),
                 Ok(()) = self.signal.changed() => {}
                 Ok(()) = reported.changed() => {
                     let Some(waiting): Option<Waiting> = reported.borrow_and_update().clone() else { continue };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use knotless_agent::protocol::{self, Command, Ending, Event, Exit};
-use knotless_core::cause::{Cause, Verdict};
+use knotless_core::cause::{Cause, MemoryKill, Verdict};
 use knotless_core::check::{Phase, Status, StepResult, StepStatus};
 use knotless_core::time;
 use knotless_core::units::show_duration;
@@ -113,7 +113,7 @@ impl<'a> Run<'a> {
                 verdict = cancelled(&mut signal) => return Ok(Some(verdict)),
                 result = &mut exposed => return Ok(result.err()),
                 event = self.link.receive() => match event {
-                    Event::Note(_) | Event::Output(_) if self.backlog.len() < MAX_BACKLOG => {
+                    Event::Note(_) | Event::Output(_) | Event::Fenced if self.backlog.len() < MAX_BACKLOG => {
                         self.backlog.push_back(event);
                     }
                     Event::Fault(why) => break why,
@@ -192,6 +192,7 @@ impl<'a> Run<'a> {
             _ => return Err(out_of_turn()),
         };
         self.standing.stage = stage;
+        self.standing.is_past_policy = true;
         if !rest.is_empty() {
             self.write_output(&rest).await?;
         }
@@ -201,6 +202,7 @@ impl<'a> Run<'a> {
             self.set_reason(Status::Running, "running `stop`");
             return Ok(());
         };
+        self.standing.phase_began = Began::now();
         let offset = self.note(&format!("step {}: {name}", index + 1));
         self.record(index, StepStatus::Running, |result| result.log_offset = Some(offset));
         self.set_reason(Status::Running, &format!("running step \"{name}\""));
@@ -250,7 +252,11 @@ impl<'a> Run<'a> {
         }
 
         let index = exit.index as usize;
-        let status = if failure.is_some() { StepStatus::Failure } else { StepStatus::Success };
+        let status = match failure {
+            None => StepStatus::Success,
+            Some(Cause::Crowded(_)) => StepStatus::Error,
+            Some(_) => StepStatus::Failure,
+        };
         self.record(index, status, |result| result.duration_ms = time::millis(exit.took));
         let how = if failure.is_some() { "failed after" } else { "passed in" };
         self.note(&format!("step {} {how} {}", index + 1, show_duration(exit.took)));
@@ -271,7 +277,9 @@ impl<'a> Run<'a> {
         Some(match exit.ending {
             Ending::Code(0) => return None,
             Ending::TimedOut => Cause::StepTimedOut { step: name, limit: step.timeout },
-            _ if exit.out_of_memory => Cause::OutOfMemory { limit: self.memory.clone() },
+            _ if exit.out_of_memory => {
+                self.blame(Cause::OutOfMemory(MemoryKill { limit: self.memory.clone(), is_certain: true }))
+            }
             Ending::Code(code) => Cause::StepFailed { step: name, code },
             Ending::Signal(signal) => Cause::StepKilled { step: name, signal },
             Ending::Cancelled => out_of_turn(),
@@ -327,7 +335,7 @@ impl<'a> Run<'a> {
         self.standing.stage = Stage::Artifacts;
     }
 
-    fn record(&mut self, index: usize, status: StepStatus, change: impl Fn(&mut StepResult)) {
+    pub(super) fn record(&mut self, index: usize, status: StepStatus, change: impl Fn(&mut StepResult)) {
         self.reporter.update(&mut |check| {
             if let Some(result) = check.steps.get_mut(index) {
                 result.status = status;

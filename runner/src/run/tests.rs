@@ -111,6 +111,7 @@ impl Recorder {
             cache: None,
             inputs: Vec::new(),
             artifacts: dir.join("artifacts"),
+            alone: false,
         };
 
         let signal = self.signal.subscribe();

@@ -3,17 +3,19 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use knotless_agent::protocol::{Command, Event, Inbound, Outbound, Packed};
 use knotless_agent::wire::CHUNK;
 use knotless_core::cause::Cause;
 use knotless_core::check::Phase;
 use knotless_core::units::{show_duration, show_size};
+use tokio::sync::watch;
 
 use super::checkout::PendingCheckout;
 use super::standing::Stage;
 use super::{CachePlan, CacheUse, Checkout, Run, out_of_turn};
+use crate::awake::timeout;
 use crate::disk::{Caches, IncomingArchive};
 use crate::format::Unreadable;
 use crate::util::host_failure;
@@ -122,7 +124,10 @@ impl Run<'_> {
                 .map_err(|error| host_failure("cannot read an archive", &error))?
             {
                 0 => break,
-                _ => self.link.send(Command::Chunk(chunk)),
+                length => {
+                    self.moved.send_modify(|moved| *moved += length as u64);
+                    self.link.send(Command::Chunk(chunk));
+                }
             }
         }
         self.link.send(Command::End);
@@ -203,6 +208,7 @@ impl Run<'_> {
             match self.receive().await? {
                 Event::Chunk(bytes) => {
                     received += bytes.len() as u64;
+                    self.moved.send_modify(|moved| *moved += bytes.len() as u64);
                     if received > limit {
                         return Err(out_of_turn());
                     }
@@ -226,6 +232,39 @@ impl Run<'_> {
     }
 }
 
+/// Returns once so long has passed without another MiB moved. Less would let an agent drip for ever.
+pub(super) async fn stands_still_for(limit: Duration, mut moved: watch::Receiver<u64>) {
+    loop {
+        let next = *moved.borrow() + (1 << 20);
+        if !matches!(timeout(limit, moved.wait_for(|moved| *moved >= next)).await, Ok(Ok(_))) {
+            return;
+        }
+    }
+}
+
 fn open(archive: &Path) -> Result<File, Cause> {
     File::open(archive).map_err(|error| host_failure("cannot read an archive", &error))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_runs_budget_counts_anew_after_a_mebibyte_and_not_after_a_drip() {
+        const LIMIT: Duration = Duration::from_millis(200);
+        let (moved, seen) = watch::channel(0);
+        let mut outlasted = pin!(stands_still_for(LIMIT, seen));
+        assert!(outlasted.as_mut().now_or_never().is_none());
+
+        for (bytes, is_over) in [(1 << 20, false), (1, true)] {
+            crate::awake::sleep(2 * LIMIT).await;
+            moved.send_modify(|moved| *moved += bytes);
+            assert_eq!(outlasted.as_mut().now_or_never().is_some(), is_over);
+        }
+    }
 }

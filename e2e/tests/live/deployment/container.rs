@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use e2e::{Home, Outcome, PATIENCE, Process, Signal, World, run, run_heavy, wait_until, wait_within, workspace};
+use e2e::{Home, Outcome, Process, Signal, World, patience, run, run_heavy, wait_until, wait_within, workspace};
 
 pub struct Container {
     name: String,
@@ -29,7 +29,7 @@ impl Container {
 
     /// Waits for a container that was started with `--boot`, and gives the process id of its systemd.
     pub fn booted(&mut self) -> String {
-        let init = wait_within(PATIENCE, "systemd to start", || {
+        let init = wait_within(patience(), "systemd to start", || {
             assert!(self.process.is_running(), "the container did not boot\n{}", self.process.log());
             let pid = run(Command::new(script()).args(["init", &self.name]), b"").stdout.trim().to_owned();
             if pid.is_empty() { Err(self.process.log().to_string()) } else { Ok(pid) }

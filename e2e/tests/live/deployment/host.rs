@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use e2e::{Image, Kubeconfig, Outcome, PATIENCE, Text, World, cluster, run, wait_within};
+use e2e::{Image, Kubeconfig, Outcome, Text, World, cluster, patience, run, wait_within};
 
 use super::container::{Container, bind};
 use super::forge::Forge;
@@ -98,7 +98,7 @@ impl Host {
 
     #[track_caller]
     pub fn wait_for_log(&self, words: &[&str]) {
-        wait_within(PATIENCE, &format!("the runner to log {words:?}"), || {
+        wait_within(patience(), &format!("the runner to log {words:?}"), || {
             if self.current_log().lines_with(words) > 0 { Ok(()) } else { Err(String::new()) }
         });
     }

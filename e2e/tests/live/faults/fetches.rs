@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
 
-use e2e::{PASSES, PATIENCE, World, run, wait_until, wait_within};
+use e2e::{PASSES, World, needs, patience, run, wait_until, wait_within};
 
 use super::{files_under, wait_for_unhealthy};
 use crate::disk::{start_on_small_disk, state_of};
@@ -26,7 +26,7 @@ fn push_noise(world: &World, branch: &str, bytes: usize) -> String {
 
 #[track_caller]
 fn wait_for_no_partial_pack(state: &Path) {
-    wait_within(PATIENCE, "every tmp_pack_* to go", || {
+    wait_within(patience(), "every tmp_pack_* to go", || {
         let mut partial = files_under(state);
         partial.retain(|file| file.file_name().unwrap().to_string_lossy().starts_with("tmp_pack_"));
         if partial.is_empty() { Ok(()) } else { Err(format!("{} are left, such as {:?}", partial.len(), partial[0])) }
@@ -79,6 +79,7 @@ fn what_a_fetch_left_when_its_runner_died_is_removed() {
 
 #[test]
 fn a_branch_larger_than_the_free_space_is_named_and_keeps_neither_the_disk_nor_other_branches() {
+    needs!(Root);
     let world = World::on_shell().with_workflow("ci", PASSES);
     let site = Site::of(start_on_small_disk(&world, &[&ANY_PORT[..], &["--disk-floor", "4MiB"]].concat()));
     let state = state_of(&world, &site.runner);
@@ -104,6 +105,7 @@ fn a_branch_larger_than_the_free_space_is_named_and_keeps_neither_the_disk_nor_o
 
 #[test]
 fn what_can_be_made_again_makes_way_for_a_fetch() {
+    needs!(Root);
     let world = World::on_shell();
     let mut runner = start_on_small_disk(&world, &["--disk-floor", "4MiB"]);
     let mirrors = state_of(&world, &runner).join("mirrors");

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use e2e::{Text, World};
+use e2e::{Text, World, needs};
 
 use super::wait_for_unhealthy;
 use crate::disk::{start_on_small_disk, state_of};
@@ -21,6 +21,7 @@ fn wait_for_pause(world: &World, pull: &str) -> Text {
 
 #[test]
 fn a_disk_under_its_floor_pauses_the_queue_until_there_is_room() {
+    needs!(Root);
     let world = World::on_shell().with_trust(&[]);
     let site = Site::of(start_on_small_disk(&world, &[PULLS, &ANY_PORT, &["--disk-floor", "4MiB"]].concat()));
     let state = state_of(&world, &site.runner);

@@ -3,7 +3,7 @@
 use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 
-use e2e::{Home, Process, World, run, wait_until, workspace};
+use e2e::{Home, Process, World, needs, run, wait_until, workspace};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -12,6 +12,7 @@ use super::{PULLS, Pulls, clone_at, ready};
 
 #[test]
 fn a_protected_main_on_gitea_moves_only_when_the_runner_may_land() {
+    needs!(Program("micromamba"));
     let world = ready(World::on_kubernetes(), EVERY_EVENT);
     let gitea = Gitea::start(&world);
     let url = format!("http://{}/ada/app.git", gitea.address);

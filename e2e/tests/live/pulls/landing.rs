@@ -1,6 +1,5 @@
 //! Batches, and what lands.
 
-use std::io::Write;
 use std::time::Duration;
 
 use e2e::{Repo, Text, World, cluster, wait_within};
@@ -44,10 +43,8 @@ fn the_pull_the_batch_and_the_landing_are_checked_and_then_the_namespace_is_empt
 #[test]
 fn a_cluster_that_scales_returns_to_zero_nodes_once_the_queue_is_idle() {
     const SLOW: Duration = Duration::from_secs(45 * 60);
-    if std::env::var_os("KNOTLESS_E2E_ZERO_NODES").is_none() {
-        // Not `eprintln!`, which the test harness hides for a test that passes.
-        let line = "NOT RUN: the wait for zero nodes needs a cluster that scales, and KNOTLESS_E2E_ZERO_NODES=1\n";
-        return std::io::stderr().write_all(line.as_bytes()).unwrap();
+    if !e2e::is_opted_into("KNOTLESS_E2E_ZERO_NODES", "a cluster that scales") {
+        return;
     }
     let world = ready(World::on_kubernetes(), EVERY_EVENT);
     let pull = world.queue_new("change");

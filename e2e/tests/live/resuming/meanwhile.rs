@@ -1,6 +1,6 @@
 //! What happens while no runner is there.
 
-use e2e::{GATE, Kubeconfig, PASSES, Signal, World, one_step, wait_until};
+use e2e::{GATE, Kubeconfig, PASSES, Signal, World, needs, one_step, wait_until};
 use serde_json::json;
 
 use super::{SECRET, passed_once, resumed, under_both, wait_for_checkpoint};
@@ -112,6 +112,7 @@ fn a_run_whose_pod_was_deleted_ends_and_is_retried() {
 
 #[test]
 fn a_deploy_whose_container_was_started_anew_is_not_run_again() {
+    needs!(Docker);
     let world = World::on_docker();
     let workflow = format!("on: push\nsteps:\n- finish: true\n  run: echo deploying; {GATE}");
     let (runner, commit) = pushed(&world, &workflow, &[]);

@@ -1,6 +1,6 @@
 //! A runner that is killed in the middle of an archive.
 
-use e2e::{GATE, Process, Proxy, World, one_step, run, wait_until};
+use e2e::{GATE, Process, Proxy, World, needs, one_step, run, wait_until};
 
 use super::{passed_once, resumed};
 use crate::granting::passed;
@@ -82,6 +82,7 @@ done"#;
 
 #[test]
 fn a_checkout_is_sent_again_under_docker() {
+    needs!(Docker);
     let world = World::on_docker();
     let docker = run(world.host.command("sh").args(["-c", "command -v docker"]), b"").read();
     let (bin, stalled) = (world.root().join("bin"), world.root().join("stalled"));

@@ -6,7 +6,7 @@ use std::net::{TcpListener, TcpStream};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use e2e::{PATIENCE, World};
+use e2e::{World, patience};
 
 use super::site::{ANY_PORT, Site};
 
@@ -81,7 +81,7 @@ fn a_visitor_who_says_nothing_is_hung_up_on_and_holds_nobody_up() {
     let world = World::on_shell();
     let site = Site::start(&world, &[]);
     let mut silent = TcpStream::connect(&site.address).unwrap();
-    silent.set_read_timeout(Some(PATIENCE)).unwrap();
+    silent.set_read_timeout(Some(patience())).unwrap();
 
     assert_eq!(site.get("/").status, 200);
     silent.read_to_end(&mut Vec::new()).unwrap();

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Stdio};
 use std::sync::mpsc::{Receiver, channel};
 
-use e2e::{PATIENCE, World, wait_within};
+use e2e::{World, patience, wait_within};
 use serde_json::{Value, json};
 
 const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
@@ -20,9 +20,8 @@ pub struct Browser {
 }
 
 impl Browser {
-    /// `KNOTLESS_E2E_CHROMIUM` names the program, if it is not `chromium`.
     pub fn start(world: &World) -> Self {
-        let program = std::env::var("KNOTLESS_E2E_CHROMIUM").unwrap_or("chromium".to_owned());
+        let program = e2e::browser();
         let mut command = world.user.command("sh");
         command.args(["-c", r#"exec "$@" 3<&0 4>&1 </dev/null >chromium.log 2>&1"#, "sh", &program]);
         command.args(FLAGS.split_whitespace()).arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
@@ -59,7 +58,7 @@ impl Browser {
 
     #[track_caller]
     pub fn wait_until(&mut self, condition: &str) {
-        wait_within(PATIENCE, condition, || match self.eval(condition) {
+        wait_within(patience(), condition, || match self.eval(condition) {
             Value::Bool(true) => Ok(()),
             _ => Err(self.eval("document.body.innerText").to_string()),
         });
@@ -75,7 +74,7 @@ impl Browser {
         }
         self.child.stdin.as_ref().unwrap().write_all(format!("{call}\0").as_bytes()).expect(ADVICE);
         loop {
-            let mut message = self.messages.recv_timeout(PATIENCE).expect(ADVICE);
+            let mut message = self.messages.recv_timeout(patience()).expect(ADVICE);
             if message["id"] == self.calls {
                 // A page that is being replaced cannot evaluate anything.
                 assert!(message["error"].is_null() || method == "Runtime.evaluate", "{method}: {message}");
@@ -92,7 +91,7 @@ impl Drop for Browser {
     fn drop(&mut self) {
         // At the pipe's end it closes, with its helpers, before the world's folder is removed.
         drop(self.child.stdin.take());
-        while self.messages.recv_timeout(PATIENCE).is_ok() {}
+        while self.messages.recv_timeout(patience()).is_ok() {}
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

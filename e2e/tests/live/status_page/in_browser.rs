@@ -1,6 +1,6 @@
 //! What only a browser can show. Each test is one visit, since starting Chromium is the dear part.
 
-use e2e::{GATE, World};
+use e2e::{GATE, World, needs};
 use serde_json::json;
 
 use super::MARKUP;
@@ -11,6 +11,7 @@ const OPEN_FOLDS: &str = "[...document.querySelectorAll('details[open] .name')].
 
 #[test]
 fn a_reader_follows_a_run_live_to_its_failing_step() {
+    needs!(Browser);
     let world = World::on_shell();
     let site = Site::start(&world, &[]);
     let mut browser = Browser::start(&world);
@@ -46,6 +47,7 @@ fn a_reader_follows_a_run_live_to_its_failing_step() {
 
 #[test]
 fn markup_stays_text_and_the_pages_fit_a_phone_in_the_dark_without_scripts() {
+    needs!(Browser);
     let world = World::on_shell();
     let site = Site::start(&world, &[]);
     let long = "w".repeat(150);

@@ -1,12 +1,12 @@
 //! What machines ask for: health, metrics and pokes.
 
-use e2e::{Kubeconfig, PASSES, PATIENCE, Text, World, lab, one_step, wait_until, wait_within};
+use e2e::{Kubeconfig, PASSES, Text, World, lab, one_step, patience, wait_until, wait_within};
 
 use super::site::{ANY_PORT, Site};
 
 #[track_caller]
 fn wait_for_metrics(site: &Site, samples: &[&str]) -> Text {
-    wait_within(PATIENCE, &format!("the samples {samples:?}"), || {
+    wait_within(patience(), &format!("the samples {samples:?}"), || {
         let metrics = site.get("/metrics").body;
         let has = |sample: &&str| metrics.lines().any(|line| line.strip_prefix("knotless_run_") == Some(sample));
         if samples.iter().all(has) { Ok(metrics) } else { Err(metrics.0) }

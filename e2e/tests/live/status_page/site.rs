@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::PathBuf;
 
-use e2e::{PATIENCE, Process, Text, World, wait_for, wait_within};
+use e2e::{Process, Text, World, patience, wait_for, wait_within};
 
 pub const ANY_PORT: [&str; 2] = ["--listen", "127.0.0.1:0"];
 
@@ -44,7 +44,7 @@ impl Site {
         }
         headers.iter().chain(&[""]).for_each(|header| request += &format!("{header}\r\n"));
         let (mut stream, mut answer) = (TcpStream::connect(&self.address).unwrap(), Vec::new());
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(patience())).unwrap();
         stream.write_all(&[request.as_bytes(), body].concat()).unwrap();
         stream.read_to_end(&mut answer).unwrap();
         let bytes = answer.split_off(answer.windows(4).position(|four| four == b"\r\n\r\n").unwrap() + 4);
@@ -55,7 +55,7 @@ impl Site {
     /// Waits until the part of a page with this id says each of `words`, and gives all that it says.
     #[track_caller]
     pub fn wait_for_section(&self, path: &str, id: &str, words: &[&str]) -> Text {
-        wait_within(PATIENCE, &format!("#{id} of {path} to say {words:?}"), || {
+        wait_within(patience(), &format!("#{id} of {path} to say {words:?}"), || {
             let page = self.get(path);
             let section = words_of(between(&page.body, &format!(" id=\"{id}\">"), "</section>").unwrap_or_default());
             if section.has(words) { Ok(section) } else { Err(page.words().0) }

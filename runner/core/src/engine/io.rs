@@ -256,6 +256,8 @@ pub struct RunOrder {
     pub secrets: Option<SecretScope>,
     /// The checks that it comes after and that left artifacts.
     pub inputs: Vec<Check>,
+    /// No other run of this runner's may be beside it, so that a lack of memory is its own.
+    pub alone: bool,
 }
 
 /// What others ask of a run.

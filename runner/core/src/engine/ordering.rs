@@ -7,8 +7,8 @@ use super::query::Workflows;
 use super::runs::Runs;
 use super::view::{RequestsRead, View};
 use crate::board::Work;
-use crate::cause::Cause;
-use crate::check::CheckId;
+use crate::cause::{Cause, Kind};
+use crate::check::{Check, CheckId};
 use crate::names::SandboxName;
 use crate::plan;
 use crate::state::RepoState;
@@ -33,6 +33,9 @@ pub fn order(cx: &mut Context, view: &View, state: &RepoState, work: &Work, file
 
     let published = view.published(cx, &target.commit)?;
     let earlier = work.rules.after.iter().filter_map(|name| state.board.latest(&published.verified, target, name));
+    // By the records, so that it holds after a restart and for whichever runner takes the retry.
+    let was_crowded =
+        |check: &Check| check.cause == Some(Kind::Crowded) && check.id.target == *target && check.id.workflow == *name;
     let left = work.sandbox();
     Ok(Start::Now(Box::new(RunOrder {
         check: work.id().clone(),
@@ -44,6 +47,7 @@ pub fn order(cx: &mut Context, view: &View, state: &RepoState, work: &Work, file
         default_branch: view.default_branch.cloned(),
         secrets: view.secret_scope(state, target, &workflow.secrets),
         inputs: earlier.filter(|check| check.artifacts.is_some()).cloned().collect(),
+        alone: state.board.records(&published.verified).any(was_crowded),
     })))
 }
 

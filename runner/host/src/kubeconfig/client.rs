@@ -4,27 +4,37 @@ use std::error::Error as _;
 use std::time::Duration;
 
 use anyhow::anyhow;
+use hyper::Response;
+use hyper::header::DATE;
 use hyper_util::client::legacy::Client as Http;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use kube::client::{AuthError, Body, ConfigExt};
+use kube::client::{AuthError, Body, ClientBuilder, ConfigExt};
+use tower::util::MapResponseLayer;
 use tower::{BoxError, ServiceBuilder};
+
+use super::ServerClock;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_DESCRIPTION: usize = 600;
 
 /// Needs a tokio runtime. The client never retries and has no read timeout: give each call a deadline.
-pub fn client(mut config: kube::Config) -> anyhow::Result<kube::Client> {
+pub fn client(mut config: kube::Config, clock: &ServerClock) -> anyhow::Result<kube::Client> {
     // kube would retry for minutes, POST included.
     config.default_retry = false;
     config.connect_timeout = Some(CONNECT_TIMEOUT);
-    let client = if config.proxy_url.is_some() { kube::Client::try_from(config) } else { direct(config) };
+    let client = if config.proxy_url.is_some() {
+        ClientBuilder::try_from(config)
+            .map(|builder| builder.with_layer(&MapResponseLayer::new(telling(clock))).build())
+    } else {
+        direct(config, clock)
+    };
     // Not chained: a source may quote a credential.
     client.map_err(|error| anyhow!("{}", describe(&error)))
 }
 
 /// kube's own stack leaves Nagle's algorithm on, which stalls two small writes in a row for 40 ms.
-fn direct(config: kube::Config) -> kube::Result<kube::Client> {
+fn direct(config: kube::Config, clock: &ServerClock) -> kube::Result<kube::Client> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
@@ -38,9 +48,18 @@ fn direct(config: kube::Config) -> kube::Result<kube::Client> {
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
+        .map_response(telling(clock))
         .map_err(BoxError::from)
         .service(http);
     Ok(kube::Client::new(service, config.default_namespace))
+}
+
+fn telling<B>(clock: &ServerClock) -> impl Fn(Response<B>) -> Response<B> + Clone + use<B> {
+    let clock = clock.clone();
+    move |response| {
+        response.headers().get(DATE).into_iter().for_each(|date| clock.hear(date.as_bytes()));
+        response
+    }
 }
 
 /// One short line with the root cause, safe to log.

@@ -1,6 +1,7 @@
 //! Reading a kubeconfig, and making a client of it, without ever quoting a credential.
 
 mod client;
+mod clock;
 mod error;
 mod life;
 #[cfg(test)]
@@ -17,6 +18,7 @@ use secrecy::ExposeSecret;
 use sha2::{Digest, Sha256};
 
 pub use client::{client, describe};
+pub use clock::ServerClock;
 pub use error::LoadError;
 pub use life::alert_window;
 

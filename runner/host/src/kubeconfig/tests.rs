@@ -114,6 +114,6 @@ async fn a_failing_plugin_is_named_and_its_output_is_not() {
     let plugin = "exec: {apiVersion: client.authentication.k8s.io/v1, command: sh, args: [-c, 'echo hunter2; exit 3']}";
     let (_folder, files) = written(&kubeconfig(plugin).replace("http:", "https:"));
     let config = load(&files, None).await.unwrap().config;
-    let message = format!("{:?}", client(config).err().expect("it must be refused"));
+    let message = format!("{:?}", client(config, &ServerClock::default()).err().expect("it must be refused"));
     assert!(message.contains("plugin sh failed") && !message.contains("hunter2"), "{message}");
 }

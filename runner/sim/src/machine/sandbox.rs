@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use knotless_core::cause::{Cause, Verdict};
+use knotless_core::cause::{Cause, MemoryKill, Verdict};
 use knotless_core::check::{CheckId, Event, Status};
 use knotless_core::engine::{Input, Progress, RunEnd, RunOrder, RunSignal, SecretScope};
 use knotless_core::workflow::Action;
@@ -12,6 +12,8 @@ use knotless_core::workflow::Action;
 use super::Room;
 use crate::script::{self, Outcome};
 use crate::world::{World, tell};
+
+const NODE_IS_SPENT: Cause = Cause::OutOfMemory(MemoryKill { limit: None, is_certain: true });
 
 pub struct Sandbox {
     pub(super) order: Rc<RunOrder>,
@@ -101,6 +103,13 @@ impl World {
         for index in 0..self.machines.len() {
             self.end_run_with(index, id, cause.clone().into());
             self.machines[index].left.remove(id);
+        }
+    }
+
+    /// A neighbour takes the node's memory, and the kernel kills this run for it, unless it has no neighbour.
+    pub fn crowd_out(&mut self, id: &CheckId) {
+        if self.sandboxes().filter(|(_, other, _)| *other == id).all(|(.., sandbox)| !sandbox.order.alone) {
+            self.break_run(id, NODE_IS_SPENT.among_neighbours());
         }
     }
 
@@ -228,6 +237,8 @@ impl World {
                 return self.end_run_with(index, id, Cause::Disk("no room".to_owned()).into());
             }
             Outcome { breaks: true, .. } => Cause::Agent("a step killed it".to_owned()),
+            Outcome { hogs: true, .. } if order.alone => NODE_IS_SPENT,
+            Outcome { hogs: true, .. } => NODE_IS_SPENT.among_neighbours(),
             Outcome { code: 0, .. } => return self.reach_step(index, id, step + 1),
             Outcome { code, .. } => Cause::StepFailed { step: order.workflow.steps[step].name.clone(), code },
         };

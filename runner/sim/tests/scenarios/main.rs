@@ -11,6 +11,7 @@ mod killed_landing;
 mod landing;
 mod logs;
 mod maintainers;
+mod memory;
 mod pulls;
 mod remote;
 mod reruns;

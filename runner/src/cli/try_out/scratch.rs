@@ -73,6 +73,7 @@ impl ScratchRunner {
             cache: None,
             inputs: workflow.after.iter().map(archive).filter(|(_, path)| Path::exists(path)).collect(),
             artifacts: archive(&workflow.name).1,
+            alone: true,
         };
 
         let (outcome, cleanup) = run::run(&self.context, &spec, reporter, self.signal.clone()).await;

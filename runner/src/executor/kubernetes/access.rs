@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 use knotless_core::cause::Cause;
 use knotless_core::units::show_duration;
-use knotless_host::kubeconfig::{self, LoadError, Loaded};
+use knotless_host::kubeconfig::{self, LoadError, Loaded, ServerClock};
 use kube::Client;
 use notify::RecursiveMode;
 use tokio::sync::{Notify, watch};
@@ -27,10 +27,13 @@ const SECOND_CHANCE: Duration = Duration::from_secs(30);
 pub struct Access {
     pub files: Vec<PathBuf>,
     pub context: Option<String>,
+    pub clock: ServerClock,
     current: watch::Sender<Credentials>,
     /// When the cluster last turned the present credentials down.
     rejected: Mutex<Option<Instant>>,
     ever_accepted: AtomicBool,
+    /// A call has ended, so the server's time is known if it can be.
+    has_asked: AtomicBool,
     broken: tokio::sync::Mutex<WarnOnce>,
 }
 
@@ -38,6 +41,8 @@ pub struct Access {
 pub struct Credentials {
     pub client: Client,
     fingerprint: String,
+    /// Where a plugin gives the credential: when it was last run again, after a refusal.
+    rerun: Option<Instant>,
     /// How often they have been accepted again after a rejection.
     revivals: u32,
     issued: Option<Timestamp>,
@@ -50,9 +55,18 @@ pub enum ApiError {
     Token,
     /// The server understood, and said no.
     #[error("{message}")]
-    Status { code: u16, message: String },
+    Status { code: u16, reason: String, message: String },
+    #[error("the API server cannot be reached: no answer within {}", show_duration(CALL_WITHIN))]
+    NoAnswer,
     #[error("the API server cannot be reached: {0}")]
     Unreachable(String),
+}
+
+impl ApiError {
+    /// A quota's admission answers with the same code when it has met a conflict of its own.
+    pub fn is_already_there(&self) -> bool {
+        matches!(self, Self::Status { reason, .. } if reason == "AlreadyExists")
+    }
 }
 
 impl Access {
@@ -65,13 +79,16 @@ impl Access {
             _ => anyhow!("{error}\n  pass --kubeconfig PATH, or choose --executor docker or --executor shell"),
         })?;
         let namespace = loaded.namespace.clone();
-        let current = watch::Sender::new(Credentials::new(loaded).map_err(|error| error.context("--kubeconfig"))?);
+        let clock = ServerClock::default();
+        let first = Credentials::new(loaded, &clock).await.map_err(|error| error.context("--kubeconfig"))?;
         let access = Self {
             files,
             context,
-            current,
+            clock,
+            current: watch::Sender::new(first),
             rejected: Mutex::default(),
             ever_accepted: AtomicBool::new(false),
+            has_asked: AtomicBool::new(false),
             broken: Default::default(),
         };
         Ok((Arc::new(access), namespace))
@@ -89,8 +106,10 @@ impl Access {
     /// How long the token has left, and whether that is short enough for an alert.
     pub fn life(&self) -> Option<(Duration, bool)> {
         let Credentials { issued, expires, .. } = *self.current.borrow();
-        let left = Duration::try_from(expires?.duration_since(Timestamp::now())).unwrap_or_default();
-        Some((left, left < kubeconfig::alert_window(issued, expires?)))
+        let left = Duration::try_from(expires?.duration_since(self.clock.now())).unwrap_or_default();
+        let is_ending = left < kubeconfig::alert_window(issued, expires?);
+        // This host's clock alone raises no alarm while the server's is about to be known.
+        (!is_ending || self.has_asked.load(Ordering::Relaxed)).then_some((left, is_ending))
     }
 
     /// While this holds, nothing is sent to the cluster.
@@ -118,16 +137,15 @@ impl Access {
             // Taken anew for each call: a run may outlive the token that it began with.
             let used = self.current.borrow().clone();
             let answer = awake::timeout(CALL_WITHIN, request(used.client.clone())).await;
-            match answer
-                .map_err(|_| ApiError::Unreachable(format!("no answer within {}", show_duration(CALL_WITHIN))))?
-            {
+            self.has_asked.store(true, Ordering::Relaxed);
+            match answer.map_err(|_| ApiError::NoAnswer)? {
                 Ok(value) => {
                     self.accept(&used);
                     return Ok(value);
                 }
                 Err(error) if is_rejection(&error) => self.reject(&used).await,
                 Err(kube::Error::Api(status)) if !matches!(status.code, 408 | 429 | 502..=504) => {
-                    return Err(ApiError::Status { code: status.code, message: status.message });
+                    return Err(ApiError::Status { code: status.code, reason: status.reason, message: status.message });
                 }
                 Err(error) => return Err(ApiError::Unreachable(kubeconfig::describe(&error))),
             }
@@ -144,9 +162,9 @@ impl Access {
     }
 
     pub(super) async fn reject(&self, used: &Credentials) {
-        // The next token may be on disk already.
-        self.reload().await;
-        let is_current = self.current.borrow().fingerprint == used.fingerprint;
+        // The next token may be on disk already, or one call of the plugin away.
+        self.reload(Some(used)).await;
+        let is_current = self.current.borrow().is(used);
         if is_current && lock(&self.rejected).replace(Instant::now()).is_none() {
             error!("{}", Cause::Token);
         }
@@ -154,7 +172,7 @@ impl Access {
 
     pub(super) async fn keep_fresh(&self) {
         let changed = Arc::new(Notify::new());
-        let mut ending = WarnOnce::default();
+        let (mut ending, mut skewed) = (WarnOnce::default(), WarnOnce::default());
 
         // The folders, since a rename replaces the file; a link's target may be in another.
         let files =
@@ -163,6 +181,10 @@ impl Access {
         let hint = changed.clone();
         let _watcher = util::watch_folders(folders, move |_| hint.notify_one());
         loop {
+            match self.clock.complaint() {
+                Some(complaint) => skewed.raise_as(String::new(), &complaint),
+                None => skewed.clear(),
+            }
             if let Some((left, true)) = self.life() {
                 let when = if left.is_zero() {
                     "has expired".to_owned()
@@ -175,37 +197,52 @@ impl Access {
                 // A rewrite in place comes as several events, the first for an empty file.
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
-            self.reload().await;
+            self.reload(None).await;
         }
     }
 
-    async fn reload(&self) {
+    /// `refused` are those that the cluster has just turned down.
+    async fn reload(&self, refused: Option<&Credentials>) {
         let mut broken = self.broken.lock().await;
-        let reloaded = async {
-            let loaded = kubeconfig::load(&self.files, self.context.as_deref()).await?;
-            let is_new = loaded.fingerprint != self.current.borrow().fingerprint;
-            is_new.then(|| Credentials::new(loaded)).transpose()
-        };
-
-        match reloaded.await {
+        match self.replace_if_due(refused).await {
+            Ok(()) => broken.clear(),
             Err(error) => broken.raise(format!("{error:#}; keeping the last good credentials")),
-            Ok(new) => {
-                broken.clear();
-                if let Some(new) = new {
-                    let until =
-                        new.expires.map(|end| format!("; its credential lasts until {end:.0}")).unwrap_or_default();
-                    *lock(&self.rejected) = None;
-                    self.current.send_replace(new);
-                    info!("reloaded the kubeconfig{until}");
-                }
-            }
         }
+    }
+
+    async fn replace_if_due(&self, refused: Option<&Credentials>) -> Result<()> {
+        let loaded = kubeconfig::load(&self.files, self.context.as_deref()).await?;
+        let old = self.current.borrow().clone();
+        // A client keeps a plugin's token until the end that the plugin named, whatever the server says of it.
+        let is_plugin_due = loaded.config.auth_info.exec.is_some()
+            && refused.is_some_and(|refused| old.is(refused))
+            && old.rerun.is_none_or(|last| last.elapsed() >= SECOND_CHANCE);
+
+        if loaded.fingerprint != old.fingerprint {
+            let new = Credentials::new(loaded, &self.clock).await?;
+            let until = new.expires.map(|end| format!("; its credential lasts until {end:.0}")).unwrap_or_default();
+            *lock(&self.rejected) = None;
+            self.current.send_replace(new);
+            info!("reloaded the kubeconfig{until}");
+        } else if is_plugin_due {
+            let Credentials { client, .. } = Credentials::new(loaded, &self.clock).await?;
+            self.current.send_modify(|current| (current.client, current.rerun) = (client, Some(Instant::now())));
+            info!("ran the kubeconfig's credential plugin again, since the cluster refused its token");
+        }
+        Ok(())
     }
 }
 
 impl Credentials {
-    fn new(Loaded { config, fingerprint, issued, expires, .. }: Loaded) -> Result<Self> {
-        Ok(Self { client: kubeconfig::client(config)?, fingerprint, revivals: 0, issued, expires })
+    async fn new(Loaded { config, fingerprint, issued, expires, .. }: Loaded, clock: &ServerClock) -> Result<Self> {
+        let clock = clock.clone();
+        // It waits for the plugin, if there is one.
+        let client = tokio::task::spawn_blocking(move || kubeconfig::client(config, &clock)).await??;
+        Ok(Self { client, fingerprint, rerun: None, revivals: 0, issued, expires })
+    }
+
+    fn is(&self, other: &Self) -> bool {
+        (&self.fingerprint, self.rerun) == (&other.fingerprint, other.rerun)
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a pod's status means for its run. No I/O.
 
-use k8s_openapi::api::core::v1::{ContainerState, Pod, PodCondition, PodStatus};
-use knotless_core::cause::Cause;
+use k8s_openapi::api::core::v1::{Container, ContainerState, ContainerStatus, Pod, PodCondition, PodStatus};
+use knotless_core::cause::{Cause, MemoryKill};
 
 use super::manifest::CONTAINER;
 use crate::executor::bootstrap;
@@ -10,6 +10,7 @@ use crate::executor::bootstrap;
 pub struct PodView {
     pub name: String,
     pub node: Option<String>,
+    pub memory_limit: Option<String>,
     pub state: PodState,
 }
 
@@ -25,7 +26,7 @@ pub enum PodState {
         node_is_silent: bool,
     },
     /// Its container has ended and the cluster has not said why, though it yet may.
-    Exited(String),
+    Exited(Cause),
     Deleted,
     /// Its Job was deleted without it.
     Orphaned,
@@ -34,17 +35,54 @@ pub enum PodState {
 
 pub fn view(pod: &Pod) -> PodView {
     let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
-    PodView { name: pod.metadata.name.clone().unwrap_or_default(), state: state(pod, node.as_deref()), node }
+    let name = pod.metadata.name.clone().unwrap_or_default();
+    PodView { name, memory_limit: memory_limit(pod), state: state(pod, node.as_deref()), node }
+}
+
+/// Whether its network policy may go: nothing of ours runs in it, or its node is lost and will never say so.
+pub fn is_past_waiting_for(pod: &Pod) -> bool {
+    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+    matches!(phase, Some("Succeeded" | "Failed"))
+        || pod.spec.as_ref().is_none_or(|spec| spec.node_name.is_none())
+        || our_status(pod).and_then(|ours| ours.state.as_ref()).is_some_and(|state| state.terminated.is_some())
+        || node_is_silent(pod)
+}
+
+/// For going past a limit of its own, and not for the node's need.
+pub fn is_over_disk_limit(eviction: &str) -> bool {
+    ["ephemeral local storage usage exceeds", "exceeded its local ephemeral storage limit"]
+        .iter()
+        .any(|sign| eviction.contains(sign))
+}
+
+/// By name, since sidecars get injected.
+fn our_spec(pod: &Pod) -> Option<&Container> {
+    pod.spec.as_ref()?.containers.iter().find(|container| container.name == CONTAINER)
+}
+
+fn our_status(pod: &Pod) -> Option<&ContainerStatus> {
+    pod.status.as_ref()?.container_statuses.as_ref()?.iter().find(|container| container.name == CONTAINER)
+}
+
+fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
+    pod.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == kind)
+}
+
+fn memory_limit(pod: &Pod) -> Option<String> {
+    Some(our_spec(pod)?.resources.as_ref()?.limits.as_ref()?.get("memory")?.0.clone())
+}
+
+/// The control plane then marks the pod as not ready, and leaves what the kubelet last said of its containers.
+fn node_is_silent(pod: &Pod) -> bool {
+    let holds = |kind| condition(pod, kind).map(|found| found.status == "True");
+    holds("Ready") == Some(false) && holds("ContainersReady") == Some(true)
 }
 
 fn state(pod: &Pod, node: Option<&str>) -> PodState {
     let no_status = PodStatus::default();
     let status = pod.status.as_ref().unwrap_or(&no_status);
-    let condition = |kind: &str| status.conditions.iter().flatten().find(|condition| condition.type_ == kind);
-    // By name, since sidecars get injected.
-    let ours = status.container_statuses.iter().flatten().find(|container| container.name == CONTAINER);
-    let spec = pod.spec.iter().flat_map(|spec| &spec.containers).find(|container| container.name == CONTAINER);
-    let image = spec.and_then(|spec| spec.image.clone()).unwrap_or_default();
+    let ours = our_status(pod);
+    let image = our_spec(pod).and_then(|spec| spec.image.clone()).unwrap_or_default();
     let ContainerState { waiting, running, terminated } = ours.and_then(|ours| ours.state.clone()).unwrap_or_default();
 
     // Neither the phase nor the exit code tells: an evicted pod can read Succeeded, and OOMKilled can carry 0.
@@ -52,7 +90,7 @@ fn state(pod: &Pod, node: Option<&str>) -> PodState {
         return PodState::Broken(Cause::Evicted(status.message.clone().unwrap_or_default()));
     }
     if let Some(PodCondition { reason, message, .. }) =
-        condition("DisruptionTarget").filter(|found| found.status == "True")
+        condition(pod, "DisruptionTarget").filter(|found| found.status == "True")
     {
         return PodState::Broken(match reason.as_deref() {
             Some("DeletionByTaintManager" | "DeletionByPodGC") => Cause::NodeLost(node.unwrap_or_default().to_owned()),
@@ -68,11 +106,16 @@ fn state(pod: &Pod, node: Option<&str>) -> PodState {
 
     if let Some(ended) = terminated {
         let message = ended.message.unwrap_or_default();
-        let limit = spec.and_then(|spec| Some(spec.resources.as_ref()?.limits.as_ref()?.get("memory")?.0.clone()));
-        return match bootstrap::missing_tool(&image, &message) {
-            _ if ended.reason.as_deref() == Some("OOMKilled") => PodState::Broken(Cause::OutOfMemory { limit }),
-            Some(cause) => PodState::Broken(cause),
-            None => PodState::Exited(format!("its container ended with code {} {}", ended.exit_code, message.trim())),
+        let killed = |is_certain| Cause::OutOfMemory(MemoryKill { limit: memory_limit(pod), is_certain });
+        return match (ended.reason.as_deref(), bootstrap::missing_tool(&image, &message)) {
+            (Some("OOMKilled"), _) => PodState::Broken(killed(true)),
+            (_, Some(cause)) => PodState::Broken(cause),
+            // No step can kill process 1, and containerd may drop the kernel's reason.
+            (None | Some("Error"), _) if ended.exit_code == 137 => PodState::Exited(killed(false)),
+            _ => {
+                let how = format!("its container ended with code {} {}", ended.exit_code, message.trim());
+                PodState::Exited(Cause::Sandbox(how))
+            }
         };
     }
     if status.phase.as_deref() == Some("Failed") {
@@ -81,11 +124,10 @@ fn state(pod: &Pod, node: Option<&str>) -> PodState {
     }
 
     if running.is_some() {
-        let unready = condition("Ready").is_some_and(|ready| ready.status != "True");
-        return PodState::Running { node_is_silent: unready && ours.is_some_and(|ours| ours.ready) };
+        return PodState::Running { node_is_silent: node_is_silent(pod) };
     }
     if node.is_none() {
-        return PodState::Unscheduled(condition("PodScheduled").and_then(|scheduled| scheduled.message.clone()));
+        return PodState::Unscheduled(condition(pod, "PodScheduled").and_then(|scheduled| scheduled.message.clone()));
     }
 
     let (reason, message) = waiting.map(|waiting| (waiting.reason, waiting.message)).unwrap_or_default();
@@ -117,11 +159,19 @@ mod tests {
     use super::*;
 
     fn state_of(status: Value) -> PodState {
+        view(&pod_with(status)).state
+    }
+
+    fn killed(is_certain: bool) -> Cause {
+        Cause::OutOfMemory(MemoryKill { limit: Some("64Mi".into()), is_certain })
+    }
+
+    fn pod_with(status: Value) -> Pod {
         let owner = json!({ "apiVersion": "batch/v1", "kind": "Job", "name": "j", "uid": "u" });
         let container = json!({ "name": "run", "image": "i", "resources": { "limits": { "memory": "64Mi" } } });
         let spec = json!({ "nodeName": "n", "containers": [container] });
         let pod = json!({ "metadata": { "ownerReferences": [owner] }, "spec": spec, "status": status });
-        view(&serde_json::from_value(pod).unwrap()).state
+        serde_json::from_value(pod).unwrap()
     }
 
     fn container(name: &str, state: Value) -> Value {
@@ -141,13 +191,34 @@ mod tests {
     #[test]
     fn a_container_killed_for_memory_with_code_0_is_out_of_memory() {
         let state = state_of(json!({ "containerStatuses": [container("run", ended(0, "OOMKilled"))] }));
-        assert_eq!(state, PodState::Broken(Cause::OutOfMemory { limit: Some("64Mi".into()) }));
+        assert_eq!(state, PodState::Broken(killed(true)));
     }
 
     #[test]
-    fn code_137_alone_is_not_memory() {
+    fn code_137_alone_is_most_likely_memory() {
         let state = state_of(json!({ "containerStatuses": [container("run", ended(137, "Error"))] }));
-        assert!(matches!(state, PodState::Exited(_)));
+        assert_eq!(state, PodState::Exited(killed(false)));
+    }
+
+    #[test]
+    fn the_137_that_the_kubelet_gives_a_container_that_it_cannot_find_is_not_memory() {
+        let state = state_of(json!({ "containerStatuses": [container("run", ended(137, "ContainerStatusUnknown"))] }));
+        assert!(matches!(state, PodState::Exited(Cause::Sandbox(_))));
+    }
+
+    #[test]
+    fn a_native_sidecar_that_is_not_ready_is_neither_our_end_nor_a_silent_node() {
+        let conditions = ["Ready", "ContainersReady"].map(|kind| json!({ "type": kind, "status": "False" }));
+        let mut ours = container("run", json!({ "running": {} }));
+        ours["ready"] = json!(true);
+        let sidecar = container("proxy", ended(137, "OOMKilled"));
+
+        let pod = pod_with(
+            json!({ "conditions": conditions, "containerStatuses": [ours], "initContainerStatuses": [sidecar] }),
+        );
+
+        assert_eq!(view(&pod).state, PodState::Running { node_is_silent: false });
+        assert!(!is_past_waiting_for(&pod));
     }
 
     #[test]

@@ -7,33 +7,65 @@ use futures::{SinkExt, StreamExt};
 use knotless_agent::wire::CHUNK;
 use kube::api::AttachParams;
 use kube::client::Connection;
+use kube::client::UpgradeConnectionError::GetPendingUpgrade;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::process::Command;
 use tokio_tungstenite::tungstenite::Message;
 
 use super::manifest::CONTAINER;
 use super::{ApiError, Cluster};
+use crate::executor::bootstrap::FOREIGN;
 use crate::executor::pipe::{Diagnostics, Pipe};
 
 const STDIN: u8 = 0;
 const STDOUT: u8 = 1;
 
+#[derive(Debug, thiserror::Error)]
+pub enum AttachError {
+    /// The request got nowhere, which says nothing of the pod.
+    #[error("{0}")]
+    Outage(String),
+    /// Another try would meet the same.
+    #[error("{0}")]
+    Stands(String),
+    /// The API server does not get through to the pod, or the pod does not answer.
+    #[error("{0}")]
+    Pod(String),
+}
+
+impl From<ApiError> for AttachError {
+    fn from(failure: ApiError) -> Self {
+        let why = failure.to_string();
+        match failure {
+            ApiError::Token | ApiError::Unreachable(_) => Self::Outage(why),
+            ApiError::Status { reason, .. } if reason == "Forbidden" => Self::Stands(why),
+            ApiError::Status { code: 400 | 403 | 405 | 426 | 501, .. } => Self::no_upgrade(&why),
+            // A dead node leaves an exec hanging.
+            ApiError::Status { .. } | ApiError::NoAnswer => Self::Pod(why),
+        }
+    }
+}
+
+impl AttachError {
+    fn no_upgrade(why: &str) -> Self {
+        Self::Stands(format!("{} (behind a proxy that passes no WebSocket, pass --kubectl)", why.trim()))
+    }
+}
+
 impl Cluster {
     /// A pipe to the pod's agent, which is uploaded if it is not there yet.
-    pub(super) async fn attach(&self, pod: &str) -> Result<Pipe, String> {
+    pub(super) async fn attach(&self, pod: &str) -> Result<Pipe, AttachError> {
         let script = self.config.agent.relay_script();
         let pipe = match &self.config.flags.cluster.kubectl {
-            Some(kubectl) => self.exec_with(kubectl, pod, &script),
-            None => self.exec(pod, &script).await.map_err(|failure| failure.to_string()),
+            Some(_) if self.access.is_rejected() => return Err(ApiError::Token.into()),
+            Some(kubectl) => self.exec_with(kubectl, pod, &script).map_err(AttachError::Stands)?,
+            None => self.exec(pod, &script).await?,
         };
-        self.config.agent.connect(pipe?).await
+        let classify = |why| if why == FOREIGN { AttachError::Stands(why) } else { AttachError::Pod(why) };
+        self.config.agent.connect(pipe).await.map_err(classify)
     }
 
     fn exec_with(&self, kubectl: &Path, pod: &str, script: &str) -> Result<Pipe, String> {
-        if self.access.is_rejected() {
-            return Err(ApiError::Token.to_string());
-        }
-
         let mut command = Command::new(kubectl);
         match &self.access.files[..] {
             [file] => command.arg("--kubeconfig").arg(file),
@@ -45,14 +77,19 @@ impl Cluster {
     }
 
     /// Not kube's `AttachedProcess`, whose small buffers halve the rate.
-    async fn exec(&self, pod: &str, script: &str) -> Result<Pipe, ApiError> {
+    async fn exec(&self, pod: &str, script: &str) -> Result<Pipe, AttachError> {
         let pods = kube::core::Request::new(format!("/api/v1/namespaces/{}/pods", self.namespace));
         let params = AttachParams::default().container(CONTAINER).stdin(true);
         let connect = |client: kube::Client| {
             let request = pods.exec(pod, ["sh", "-c", script], &params);
-            async move { client.connect(request.map_err(kube::Error::BuildRequest)?).await }
+            async move {
+                match client.connect(request.map_err(kube::Error::BuildRequest)?).await {
+                    Err(kube::Error::UpgradeConnection(why)) if !matches!(why, GetPendingUpgrade(_)) => Ok(Err(why)),
+                    other => other.map(Ok),
+                }
+            }
         };
-        let connection = self.access.call(connect).await?;
+        let connection = self.access.call(connect).await?.map_err(|why| AttachError::no_upgrade(&why.to_string()))?;
 
         let (near, far) = tokio::io::duplex(CHUNK);
         let (read, write) = tokio::io::split(near);

@@ -1,5 +1,6 @@
 //! One run's Job, from its creation to its removal.
 
+mod attach;
 mod find;
 mod start;
 
@@ -8,7 +9,6 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::Pod;
 use knotless_core::cause::Cause;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
@@ -17,14 +17,12 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-use super::diagnosis::{PodState, PodView};
-use super::watch_cache::{JobState, RunView, WatchedKind};
+use super::diagnosis::{self, PodState, PodView};
+use super::watch_cache::{JobState, RunView};
 use super::{ApiError, Cluster, backoff, manifest};
-use crate::awake::{Stopwatch, timeout};
-use crate::executor::{Pipe, SandboxSpec};
+use crate::awake::timeout;
+use crate::executor::SandboxSpec;
 
-/// How long a pod may be out of reach while the API server answers.
-const UNREACHABLE_FOR: Duration = Duration::from_secs(30);
 /// News of pods and of Jobs comes apart, and an eviction's reason after its container's end.
 const AWAIT_EXPLANATION: Duration = Duration::from_millis(1500);
 const GONE_WITHIN: Duration = Duration::from_secs(5);
@@ -58,12 +56,15 @@ impl JobSandbox {
     }
 
     pub(in crate::executor) async fn monitor(&self) -> Cause {
+        // Again and again, since a transfer may take any time while it moves. The run has a limit of its own.
         let extend = async {
-            let mut backoff = backoff(Duration::from_secs(2));
-            while self.extend_deadline(self.spec.budget).await.is_err() {
-                sleep(backoff.next_pause()).await;
+            loop {
+                let mut backoff = backoff(Duration::from_secs(2));
+                while self.extend_deadline(self.spec.budget).await.is_err() {
+                    sleep(backoff.next_pause()).await;
+                }
+                sleep(self.cluster.config.flags.agent_timeout.min(self.spec.budget / 4)).await;
             }
-            std::future::pending().await
         };
         tokio::select! {
             never = extend => never,
@@ -80,61 +81,19 @@ impl JobSandbox {
         let _ =
             timeout(AWAIT_EXPLANATION, view.wait_for(|view| matches!(ending(view), Some(Ending::Certain(_))))).await;
         let last = ending(&view.borrow()).or(first);
-        match last {
-            Some(Ending::Certain(cause) | Ending::Apparent(cause)) => cause,
-            None => Cause::Deleted("pod"),
-        }
-    }
-
-    pub(in crate::executor) async fn reattach(&self) -> Result<Pipe, Cause> {
-        let Some(PodView { name, node, .. }) = self.pod() else { return Err(Cause::Deleted("pod")) };
-        let lost = || Cause::NodeLost(node.clone().unwrap_or_default());
-        info!("pod {name}: the stream was cut or has stalled; attaching again");
-
-        let cut = Stopwatch::start();
-        let mut api_is_up_since = Stopwatch::start();
-        let mut backoff = backoff(Duration::from_secs(2));
-        loop {
-            // A dead node leaves an exec hanging, so each try is short.
-            let why = match timeout(Duration::from_secs(6), self.cluster.attach(&name)).await {
-                Ok(Ok(pipe)) => {
-                    info!("pod {name}: attached again");
-                    return Ok(pipe);
-                }
-                Ok(Err(why)) => why,
-                Err(_) => "no answer".to_owned(),
-            };
-
-            match self.refresh_pod(&name).await {
-                // An outage or a dead token says nothing of the pod, whose agent waits this long for us.
-                Err(failure) if cut.elapsed() > self.cluster.config.flags.agent_timeout => {
-                    return Err(if let ApiError::Token = failure {
-                        Cause::Token
-                    } else {
-                        Cause::Sandbox(failure.to_string())
-                    });
-                }
-                Err(_) => api_is_up_since = Stopwatch::start(),
-                Ok(()) => {
-                    let silent = self.pod().is_some_and(|pod| pod.state == PodState::Running { node_is_silent: true });
-                    if api_is_up_since.elapsed() > if silent { UNREACHABLE_FOR / 3 } else { UNREACHABLE_FOR } {
-                        warn!("pod {name}: giving up on it: {why}");
-                        return Err(lost());
-                    }
-                }
+        match (last.map_or(Cause::Deleted("pod"), Ending::cause), &self.spec.size.disk) {
+            (Cause::Evicted(why), Some(limit)) if diagnosis::is_over_disk_limit(&why) => {
+                Cause::OverDisk(limit.shown.clone())
             }
-            sleep(backoff.next_pause()).await;
+            (Cause::Evicted(why), None) if diagnosis::is_over_disk_limit(&why) => {
+                Cause::Evicted(format!("{} (--disk asks for more)", why.trim()))
+            }
+            (cause, _) => cause,
         }
     }
 
-    /// Does not rely on the watch, which whatever cut the stream may have cut too.
-    async fn refresh_pod(&self, name: &str) -> Result<(), ApiError> {
-        let pod = self.cluster.call(|api: Api<Pod>| async move { api.get_opt(name).await }).await?;
-        self.view.send_modify(|view| match &pod {
-            Some(pod) => pod.present(view),
-            None => Pod::absent(view),
-        });
-        Ok(())
+    pub(in crate::executor) fn memory_limit(&self) -> Option<String> {
+        self.pod()?.memory_limit
     }
 
     pub(in crate::executor) async fn remove(&self) {
@@ -145,7 +104,19 @@ impl JobSandbox {
         let pod = self.pod().map(|pod| pod.name);
         let mut view = self.view.subscribe();
 
-        let settled = match self.cluster.delete_run(name, pod.as_deref()).await {
+        let may_go = |view: &RunView| view.policy_may_go || view.pod_is_gone;
+        let mut removal = Ok(());
+        if let Some(pod) = pod.as_ref().filter(|_| !may_go(&view.borrow())) {
+            removal = self.cluster.stop_pod(pod).await;
+            if removal.is_ok() && timeout(GONE_WITHIN, view.wait_for(may_go)).await.is_err() {
+                return info!("Job {name}: it stays, with its NetworkPolicy, until its pod has stopped");
+            }
+        }
+        if removal.is_ok() {
+            removal = self.cluster.delete_run(name, pod.as_deref()).await;
+        }
+
+        let settled = match removal {
             Err(failure) => {
                 warn!("Job {name}: cannot remove it now, and will later: {failure}");
                 false
@@ -203,12 +174,19 @@ enum Ending {
     Apparent(Cause),
 }
 
+impl Ending {
+    fn cause(self) -> Cause {
+        let (Self::Certain(cause) | Self::Apparent(cause)) = self;
+        cause
+    }
+}
+
 fn ending(view: &RunView) -> Option<Ending> {
     Some(match (view.pod.as_ref().map(|pod| &pod.state), view.job) {
         (Some(PodState::Broken(cause)), _) => Ending::Certain(cause.clone()),
         (_, JobState::PastDeadline) => Ending::Certain(Cause::Sandbox("its Job passed its deadline".to_owned())),
         (Some(PodState::Orphaned), _) | (_, JobState::Gone) => Ending::Certain(Cause::Deleted("Job")),
-        (Some(PodState::Exited(how)), _) if !view.pod_is_gone => Ending::Apparent(Cause::Sandbox(how.clone())),
+        (Some(PodState::Exited(cause)), _) if !view.pod_is_gone => Ending::Apparent(cause.clone()),
         (Some(state), _) if *state == PodState::Deleted || view.pod_is_gone => Ending::Apparent(Cause::Deleted("pod")),
         _ => return None,
     })

@@ -18,12 +18,14 @@ pub const RUN: &str = "knotless-run/run";
 /// Long enough for a runner to read why a Job ended.
 const TTL_SECONDS: u32 = 30;
 
-/// Private, shared, link-local (where cloud metadata lives), loopback, multicast and reserved ranges.
-const NOT_PUBLIC_V4: [&str; 11] = [
+/// Private, shared, link-local (where cloud metadata lives), loopback, multicast and reserved ranges, and the public
+/// address of Azure's metadata.
+const NOT_PUBLIC_V4: [&str; 12] = [
     "0.0.0.0/8",
     "10.0.0.0/8",
     "100.64.0.0/10",
     "127.0.0.0/8",
+    "168.63.129.16/32",
     "169.254.0.0/16",
     "172.16.0.0/12",
     "192.0.0.0/24",
@@ -40,9 +42,11 @@ pub(super) fn job(config: &BackendConfig, spec: &SandboxSpec, deadline: Duration
     let flags = &config.flags;
     let check = &spec.check;
     let placement = &flags.cluster;
-    let memory = spec.size.memory.as_ref().map(|memory| ("memory", memory.quantity()));
-    let requests: BTreeMap<_, _> =
-        memory.clone().into_iter().chain([("cpu", format!("{}m", spec.size.cpu.millis))]).collect();
+    let spaces = [("memory", &spec.size.memory), ("ephemeral-storage", &spec.size.disk)];
+    let with_cpu = |millis: Option<u64>| -> BTreeMap<_, _> {
+        let spaces = spaces.iter().filter_map(|(name, space)| Some((*name, space.as_ref()?.quantity())));
+        spaces.chain(millis.map(|millis| ("cpu", format!("{millis}m")))).collect()
+    };
     let platform = [("kubernetes.io/os", "linux"), ("kubernetes.io/arch", config.agent.arch)];
     let chosen = placement.node_selector.iter().map(|(key, value)| (key.as_str(), value.as_str()));
     let tolerations = placement.toleration.iter().map(|toleration| {
@@ -55,7 +59,7 @@ pub(super) fn job(config: &BackendConfig, spec: &SandboxSpec, deadline: Duration
         "image": spec.image,
         "command": ["sh", "-c", bootstrap::container_script(flags.agent_timeout)],
         "workingDir": WORK_DIR,
-        "resources": { "requests": requests, "limits": BTreeMap::from_iter(memory) },
+        "resources": { "requests": with_cpu(Some(spec.size.cpu.millis)), "limits": with_cpu(flags.cpu_limit_of(&spec.size)) },
         "volumeMounts": [{ "name": "agent", "mountPath": AGENT_DIR }, { "name": "work", "mountPath": WORK_DIR }],
         // Steps write to the agent and never to the container's log, so this holds the agent's last words alone.
         "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -115,7 +119,17 @@ pub(super) fn policy(config: &BackendConfig, spec: &SandboxSpec, job_uid: &str) 
     let public = [json!({ "cidr": "0.0.0.0/0", "except": NOT_PUBLIC_V4 }), json!({ "cidr": PUBLIC_V6 })];
     let allowed =
         config.flags.cluster.allow_egress.iter().map(IpNet::trunc).map(|net| json!({ "cidr": net.to_string() }));
-    let blocks: Value = public.into_iter().chain(allowed).map(|block| json!({ "ipBlock": block })).collect();
+    // A rule each: kube-router makes one set of a rule's blocks, in which an exception beats a wider allowed range.
+    let ranges = public.into_iter().chain(allowed).map(|block| json!({ "to": [{ "ipBlock": block }] }));
+    let ports = |port: u16| json!([{ "protocol": "UDP", "port": port }, { "protocol": "TCP", "port": port }]);
+    let openshift =
+        json!({ "namespaceSelector": { "matchLabels": { "kubernetes.io/metadata.name": "openshift-dns" } } });
+    let dns = [
+        // To any address: a pod's resolver may be a service, a node or a link-local cache.
+        json!({ "ports": ports(53) }),
+        // A policy is judged after the service's port has become its pods'.
+        json!({ "ports": ports(5353), "to": [openshift] }),
+    ];
 
     typed(json!({
         "metadata": {
@@ -126,11 +140,7 @@ pub(super) fn policy(config: &BackendConfig, spec: &SandboxSpec, job_uid: &str) 
         "spec": {
             "podSelector": { "matchLabels": { RUN: spec.name } },
             "policyTypes": ["Ingress", "Egress"],
-            "egress": [
-                // To any address: a pod's resolver may be a service, a node or a link-local cache.
-                { "ports": [{ "protocol": "UDP", "port": 53 }, { "protocol": "TCP", "port": 53 }] },
-                { "to": blocks },
-            ],
+            "egress": dns.into_iter().chain(ranges).collect::<Value>(),
         },
     }))
 }

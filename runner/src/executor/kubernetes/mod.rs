@@ -2,10 +2,13 @@
 
 mod access;
 mod diagnosis;
+mod enforcement;
 mod exec;
 mod janitor;
 mod job;
 mod manifest;
+mod pulls;
+mod reach;
 mod watch_cache;
 
 use std::path::Path;
@@ -21,6 +24,7 @@ use kube::{Api, Resource};
 use tokio::sync::Semaphore;
 
 pub use self::access::{Access, ApiError};
+pub use self::enforcement::{Enforcement, NOT_ENFORCED};
 use self::janitor::Janitor;
 pub use self::job::JobSandbox;
 use self::watch_cache::WatchCache;
@@ -31,6 +35,7 @@ pub struct Cluster {
     pub access: Arc<Access>,
     /// Fixed at startup, so that a reloaded kubeconfig cannot strand the Jobs that exist.
     pub namespace: String,
+    pub enforcement: Enforcement,
     watch_cache: WatchCache,
     janitor: Janitor,
     /// Only so many runs at a time try to attach before their container is reported running. It saves a lone run
@@ -47,6 +52,7 @@ impl Cluster {
         let (access, of_context) = Access::open(flags).await?;
         let namespace = flags.namespace.clone().or(of_context).unwrap_or_else(|| DEFAULT_NAMESPACE.to_owned());
         let cluster = Arc::new(Self {
+            enforcement: Enforcement::new(flags.require_policy),
             config,
             access,
             namespace,

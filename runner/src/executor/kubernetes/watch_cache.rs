@@ -27,6 +27,8 @@ pub struct WatchCache(watch::Sender<HashMap<String, watch::Sender<RunView>>>);
 pub struct RunView {
     pub pod: Option<PodView>,
     pub pod_is_gone: bool,
+    /// As [`diagnosis::is_past_waiting_for`] has it.
+    pub policy_may_go: bool,
     pub job: JobState,
     /// Why the Job could not make its pod. Only its events tell.
     pub refusal: Option<String>,
@@ -92,6 +94,9 @@ pub trait WatchedKind:
 impl WatchedKind for Pod {
     fn present(&self, view: &mut RunView) {
         let pod = diagnosis::view(self);
+        if view.pod.as_ref().is_none_or(|old| old.name == pod.name) {
+            view.policy_may_go = diagnosis::is_past_waiting_for(self);
+        }
         // The first cause stands: a pod that is evicted is then deleted.
         if view.pod.as_ref().is_none_or(|old| old.name == pod.name && !matches!(old.state, PodState::Broken(_))) {
             view.pod = Some(pod);

@@ -2,8 +2,6 @@
 //!
 //! It is fetched by itself, and needs no look, so that no other fetch can hold it up.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use knotless_core::claims::Claims;
 use knotless_core::engine::{ClaimsFound, Pushed, Written};
@@ -11,11 +9,11 @@ use knotless_core::oid::Oid;
 use knotless_core::record;
 
 use super::OwnRecords;
-use crate::git::{Change, Draft, Start};
+use crate::git::{Change, Draft, Patience, Start};
 use crate::records::{CLAIMS, Records};
 
 impl OwnRecords {
-    pub async fn read_claims(&self, patience: Duration) -> Result<ClaimsFound> {
+    pub async fn read_claims(&self, patience: Patience) -> Result<ClaimsFound> {
         let Records { mirror, remotes, .. } = &self.records;
         let Some(head) = mirror.fetch_ref(remotes.records(), CLAIMS, patience).await? else {
             return Ok(ClaimsFound::default());
@@ -38,7 +36,7 @@ impl OwnRecords {
         old: Option<&Oid>,
         claims: &Claims,
         repository: Option<&str>,
-        patience: Duration,
+        patience: Patience,
     ) -> Result<Written> {
         let Records { mirror, remotes, .. } = &self.records;
         let mut start = Start::Empty;

@@ -11,6 +11,7 @@ use knotless_core::time::Timestamp;
 
 use super::history::MAX_HISTORY;
 use super::*;
+use crate::git::Patience;
 use crate::git::{Change, Draft, Remote, Start};
 use crate::mirror::testing::{Origin, noise};
 use crate::mirror::{Mirror, Owner};
@@ -18,7 +19,7 @@ use crate::records::checks::path_of;
 use crate::records::{Reader, Remotes};
 use crate::util;
 
-const PATIENCE: Duration = Duration::from_secs(600);
+const PATIENCE: Patience = Patience::Total(Duration::from_secs(600));
 
 struct Setup {
     origin: Origin,

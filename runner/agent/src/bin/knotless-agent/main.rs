@@ -21,6 +21,7 @@ mod checkout;
 mod http;
 mod link;
 mod overflow;
+mod probe;
 mod processes;
 mod relay;
 mod session;

@@ -2,6 +2,7 @@
 
 use std::io::{self, Read};
 use std::path::Path;
+use std::sync::Arc;
 
 use knotless_agent::protocol::{Command, Ending, Event, Inbound, Outbound, Setup};
 use knotless_agent::wire;
@@ -12,9 +13,9 @@ use crate::link::Link;
 use crate::processes::Children;
 use crate::steps::Steps;
 use crate::workspace::Workspace;
-use crate::{artifacts, checkout, http};
+use crate::{artifacts, checkout, http, probe};
 
-pub fn serve(link: &Link, children: Children, dir: &Path, work: &Path) -> io::Result<()> {
+pub fn serve(link: &Arc<Link>, children: Children, dir: &Path, work: &Path) -> io::Result<()> {
     let mut steps = Steps::new(link, children);
     let result = converse(link, &mut steps, dir, work);
     match result.and(steps.end_leftovers()) {
@@ -37,7 +38,7 @@ pub fn serve(link: &Link, children: Children, dir: &Path, work: &Path) -> io::Re
     Ok(())
 }
 
-fn converse(link: &Link, steps: &mut Steps, dir: &Path, work: &Path) -> io::Result<()> {
+fn converse(link: &Arc<Link>, steps: &mut Steps, dir: &Path, work: &Path) -> io::Result<()> {
     let mut session = match link.receive()? {
         Command::Prepare(setup) => Session::new(link, dir, work, setup)?,
         Command::Exit => return Ok(()),
@@ -56,6 +57,7 @@ fn converse(link: &Link, steps: &mut Steps, dir: &Path, work: &Path) -> io::Resu
                 halted |= steps.run(&step, &session.workspace)? != Ending::Code(0);
             }
             Command::Run(_) | Command::Prepare(_) => {}
+            Command::Probe => probe::start(link.clone()),
             Command::Cancel => link.send(Event::Halted),
             Command::Pack { what, limit } => {
                 // A process that still writes would leave half a file in the archive.

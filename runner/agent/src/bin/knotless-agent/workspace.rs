@@ -25,7 +25,7 @@ impl Workspace {
     pub fn new(dir: &Path, checkout: &Path, env: Vec<(String, String)>) -> io::Result<Self> {
         let outputs = dir.join("outputs");
         fs::create_dir_all(&outputs)?;
-        let home = writable_home(dir)?;
+        let home = own_home(dir, checkout)?;
         let mut all = vec![("HOME".to_owned(), home.clone().into())];
         if fs::metadata(checkout)?.uid() != rustix::process::geteuid().as_raw() {
             all.extend(vouch_for(checkout, &home));
@@ -46,9 +46,9 @@ impl Workspace {
     }
 }
 
-/// A user with no passwd entry is given `/`, which it cannot write.
-fn writable_home(dir: &Path) -> io::Result<PathBuf> {
-    let given = env::var_os("HOME").map(PathBuf::from);
+/// A user with no passwd entry is given `/`, which it cannot write, or by CRI-O the working directory.
+fn own_home(dir: &Path, checkout: &Path) -> io::Result<PathBuf> {
+    let given = env::var_os("HOME").map(PathBuf::from).filter(|home| home != checkout);
     if let Some(home) = given.filter(|home| rustix::fs::access(home, Access::WRITE_OK).is_ok()) {
         return Ok(home);
     }

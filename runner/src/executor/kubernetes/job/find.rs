@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use super::super::diagnosis::PodState;
 use super::super::watch_cache::{JobState, WatchedKind};
 use super::super::{ApiError, backoff, manifest};
-use super::{Ending, JobSandbox, ending};
+use super::{JobSandbox, ending};
 use crate::awake::Stopwatch;
 use crate::executor::Found;
 use crate::util::WarnOnce;
@@ -48,7 +48,7 @@ impl JobSandbox {
         let view = self.view.borrow();
         let has_lost_pod = job.status.is_some_and(|status| status.failed.max(status.succeeded) > Some(0));
         match (ending(&view), view.pod.as_ref().map(|pod| &pod.state)) {
-            (Some(Ending::Certain(cause) | Ending::Apparent(cause)), _) => Err(cause.to_string()),
+            (Some(ending), _) => Err(ending.cause().to_string()),
             (None, None) if has_lost_pod => Err("its pod is gone".to_owned()),
             (None, Some(PodState::Running { .. })) => Ok(Found::Running),
             (None, _) => Ok(Found::Starting),

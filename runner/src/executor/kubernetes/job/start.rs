@@ -1,13 +1,14 @@
-//! From no Job to an agent that answers.
+//! From no Job to a pod that runs, saying meanwhile what it waits for.
 
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::Event;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use knotless_core::cause::Cause;
 use knotless_core::check::Phase;
 use kube::Api;
-use kube::api::PostParams;
+use kube::api::{ListParams, PostParams};
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -15,25 +16,29 @@ use tracing::info;
 
 use super::super::diagnosis::{self, PodState, PodView};
 use super::super::watch_cache::{JobState, RunView};
-use super::super::{ApiError, backoff, manifest};
-use super::{JobSandbox, UNREACHABLE_FOR};
+use super::super::{ApiError, backoff, manifest, pulls};
+use super::JobSandbox;
 use crate::awake::Stopwatch;
 use crate::executor::{Pipe, Waiting};
 
-/// The kubelet tries a failed pull again after ten seconds, which gives a registry's hiccup its chance.
-const STUCK_GRACE: Duration = Duration::from_secs(15);
+/// For a container that the kubelet fails to make. A new node does until it has read the cluster's services.
+const STUCK_GRACE: Duration = Duration::from_secs(60);
+const READ_EVENTS_EVERY: Duration = Duration::from_secs(2);
 /// So that the runner's own timeout, which can say what was awaited, comes before the Job's.
 const DEADLINE_MARGIN: Duration = Duration::from_secs(5);
 const DEADLINE_STRIDE: Duration = Duration::from_secs(60);
 /// A server that has just started denies everything until it has read its roles.
 const REFUSAL_GRACE: Duration = Duration::from_secs(2);
 const TICK: Duration = Duration::from_millis(500);
-/// After scheduling: when a container can first be running, and for how long it is worth asking.
-const EAGER_FROM: Duration = Duration::from_millis(150);
-const EAGER_TRIES: u32 = 30;
-const EAGER_PAUSE: Duration = Duration::from_millis(40);
 
 type Report = watch::Sender<Option<Waiting>>;
+
+struct Stuck {
+    /// The first words are the registry's; a back-off's may not repeat them.
+    cause: Cause,
+    since: Stopwatch,
+    events_read: Stopwatch,
+}
 
 impl JobSandbox {
     pub(in crate::executor) async fn start(&self, report: &Report) -> Result<Pipe, Cause> {
@@ -67,7 +72,7 @@ impl JobSandbox {
         let create_job = || async {
             match cluster.call(|api: Api<Job>| async move { api.create(params, job).await }).await {
                 // Our own, from a try whose answer was lost.
-                Err(ApiError::Status { code: 409, .. }) => {
+                Err(failure) if failure.is_already_there() => {
                     cluster.call(|api: Api<Job>| async move { api.get(name).await }).await
                 }
                 other => other,
@@ -88,7 +93,7 @@ impl JobSandbox {
                 .call(|api: Api<NetworkPolicy>| async move { api.create(params, policy).await.map(drop) })
                 .await
             {
-                Err(ApiError::Status { code: 409, .. }) => Ok(()),
+                Err(failure) if failure.is_already_there() => Ok(()),
                 other => other,
             }
         };
@@ -99,7 +104,7 @@ impl JobSandbox {
         Ok(())
     }
 
-    /// Outwaits an outage or a full quota.
+    /// Outwaits an outage, a conflict or a full quota.
     async fn retry<T, F>(
         &self,
         what: &'static str,
@@ -120,7 +125,7 @@ impl JobSandbox {
                 Err(ApiError::Status { message, .. }) if message.contains("exceeded quota") => {
                     format!("waiting for the quota to allow the {what}: {message}")
                 }
-                Err(ApiError::Status { code: ..500, message }) => {
+                Err(ApiError::Status { code: code @ ..500, message, .. }) if code != 409 => {
                     if first_refusal.get_or_insert_with(Stopwatch::start).elapsed() > REFUSAL_GRACE {
                         return Err(Cause::Refused { what, message });
                     }
@@ -143,7 +148,7 @@ impl JobSandbox {
         let mut changes = self.view.subscribe();
         let mut spent = waited.elapsed();
         let mut deadline = limit + DEADLINE_MARGIN;
-        let mut stuck: Option<(Stopwatch, Cause)> = None;
+        let mut stuck = None;
 
         loop {
             let view = changes.borrow_and_update().clone();
@@ -153,10 +158,11 @@ impl JobSandbox {
                     return Cause::Refused { what: "pod", message: message.clone() };
                 }
                 (Some(PodState::Stuck(cause)), _) => {
-                    // The first words are the registry's; a back-off's may not repeat them.
-                    let (since, cause) = stuck.get_or_insert_with(|| (Stopwatch::start(), cause.clone()));
-                    if since.elapsed() > STUCK_GRACE || spent > limit {
-                        return cause.clone();
+                    let now = Stopwatch::start();
+                    let stuck =
+                        stuck.get_or_insert_with(|| Stuck { cause: cause.clone(), since: now, events_read: now });
+                    if spent > limit || self.is_hopeless(stuck).await {
+                        return stuck.cause.clone();
                     }
                 }
                 _ => stuck = None,
@@ -183,6 +189,22 @@ impl JobSandbox {
             if !behind_ours {
                 spent += before.elapsed();
             }
+        }
+    }
+
+    async fn is_hopeless(&self, stuck: &mut Stuck) -> bool {
+        let (Cause::Image { .. }, Some(pod)) = (&stuck.cause, self.pod()) else {
+            return stuck.since.elapsed() > STUCK_GRACE;
+        };
+        if stuck.events_read.elapsed() < READ_EVENTS_EVERY {
+            return false;
+        }
+        stuck.events_read = Stopwatch::start();
+        let its_own = &ListParams::default().fields(&format!("involvedObject.name={}", pod.name));
+        match self.cluster.call(|api: Api<Event>| async move { api.list(its_own).await }).await {
+            Ok(events) => pulls::is_hopeless(&events.items, stuck.since.elapsed()),
+            Err(ApiError::Status { code: 403, .. }) => pulls::is_hopeless(&[], stuck.since.elapsed()),
+            Err(_) => false,
         }
     }
 
@@ -214,55 +236,5 @@ impl JobSandbox {
 
     fn timed_out(&self, waiting: String) -> Cause {
         Cause::StartTimeout { limit: self.cluster.config.flags.start_timeout, waiting }
-    }
-
-    async fn first_attach(&self) -> Result<Pipe, Cause> {
-        let mut view = self.view.subscribe();
-        let _ = view.wait_for(|view| view.pod.as_ref().is_some_and(|pod| pod.node.is_some())).await;
-        let Some(PodView { name, node, .. }) = self.pod() else { return Err(Cause::Deleted("pod")) };
-
-        let attached = |pipe| {
-            info!("pod {name}: its agent answers on the node {}", node.as_deref().unwrap_or_default());
-            Ok(pipe)
-        };
-        let runs = |view: &RunView| view.pod.as_ref().is_some_and(|pod| matches!(pod.state, PodState::Running { .. }));
-
-        // The kubelet reports a container up to a second after it has started.
-        if let (None, Ok(_turn)) = (&self.cluster.config.flags.cluster.kubectl, self.cluster.eager.try_acquire()) {
-            sleep(EAGER_FROM).await;
-            for _ in 0..EAGER_TRIES {
-                match self.cluster.attach(&name).await {
-                    Ok(pipe) => return attached(pipe),
-                    Err(_) if runs(&view.borrow()) => break,
-                    Err(_) => sleep(EAGER_PAUSE).await,
-                }
-            }
-        }
-
-        let mut backoff = backoff(Duration::from_secs(2));
-        let mut failing_since = None;
-
-        loop {
-            let _ = view.wait_for(runs).await;
-            let why = match self.cluster.attach(&name).await {
-                Ok(pipe) => return attached(pipe),
-                Err(why) => {
-                    format!("cannot attach to the pod: {why} (behind a proxy that passes no WebSocket, pass --kubectl)")
-                }
-            };
-
-            // One failure is usual, from a container that has only just started.
-            if failing_since.is_some() {
-                self.view.send_modify(|view| view.attach_error = Some(why.clone()));
-            }
-            if self.refresh_pod(&name).await.is_err() {
-                failing_since = None;
-            } else if self.pod().is_some_and(|pod| pod.state == PodState::Running { node_is_silent: true }) {
-                return Err(Cause::NodeLost(node.unwrap_or_default()));
-            } else if failing_since.get_or_insert_with(Stopwatch::start).elapsed() > UNREACHABLE_FOR {
-                return Err(Cause::Sandbox(why));
-            }
-            sleep(backoff.next_pause()).await;
-        }
     }
 }
