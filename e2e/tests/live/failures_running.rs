@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use e2e::{Signal, World, lab, one_step, wait_until};
+use e2e::{Signal, World, lab, wait_until};
 use serde_json::json;
 
 use crate::support::{ends, held, is_retried, name_of, pushed};

@@ -226,8 +226,8 @@ fn allowing_docker_says_what_it_grants_and_leaves_the_unit_and_the_env_file_alon
 #[test]
 fn a_memory_limit_is_advised_where_runs_could_have_one_and_have_none() {
     Stage::empty().install(&[REPO]).passes().says("Add --memory");
-    Stage::empty().install(&[REPO, "--", "--memory", "1Gi"]).passes().lacks("Add --memory");
-    Stage::empty().install(&[REPO, "--", "--executor", "shell"]).passes().lacks("Add --memory");
+    Stage::empty().install(&[REPO, "--", "--memory", "1Gi"]).passes().never_says("Add --memory");
+    Stage::empty().install(&[REPO, "--", "--executor", "shell"]).passes().never_says("Add --memory");
 }
 
 #[test]

@@ -80,8 +80,11 @@ mod tests {
 
     use super::*;
 
-    /// Each lasts until its second. Gives the second of the verdict, with a try in each.
-    fn verdict(phases: &[(u64, fn(String) -> AttachError, Heard)]) -> Option<(u64, GiveUp)> {
+    /// It lasts until its second.
+    type Phase = (u64, fn(String) -> AttachError, Heard);
+
+    /// Gives the second of the verdict, with a try in each.
+    fn verdict(phases: &[Phase]) -> Option<(u64, GiveUp)> {
         let mut reach = Reach::new(Duration::from_secs(600));
         (1..).map_while(|now| Some((now, phases.iter().find(|phase| now <= phase.0)?))).find_map(|(now, phase)| {
             Some((now, reach.failed(Duration::from_secs(now), &phase.1(String::new()), phase.2)?))
