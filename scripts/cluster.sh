@@ -124,7 +124,8 @@ up() { # [NODES]
     mkdir -m 711 "$LAB"
     mkdir -m 700 "$LAB"/{log,pid,pki,images}
     ln -s "$K8S/bin/kubectl" "$LAB/kubectl"
-    ip link add "$BRIDGE" type bridge
+    # With no address of its own it borrows a port's, and all nodes lose the API for seconds when that port goes.
+    ip link add "$BRIDGE" address "02:00:0a:d8:0$SLOT:01" type bridge
     ip addr add "$NET.1/24" dev "$BRIDGE"
     ip link set "$BRIDGE" up
     control_plane_up

@@ -1,6 +1,7 @@
 //! The four images that the tests use.
 
 use std::sync::LazyLock;
+use std::time::Instant;
 
 use serde_json::{Value, json};
 
@@ -65,9 +66,14 @@ pub(crate) fn pull(cluster: &Cluster) -> Result<(), String> {
         let made = run(kubectl.args(["create", "--validate=false", "-f", "-"]), pod.to_string().as_bytes());
         if made.code == Some(0) { Ok(()) } else { Err(made.stderr.0) }
     });
+    let mut first_failure = None;
     let pulled = wait_within(2 * patience(), "the images to be pulled", || {
         let listed = cluster.kubectl(&["get", "--namespace", &namespace, "pod/images", "-o", "jsonpath={.status}"]);
-        verdict(&serde_json::from_str(&listed.stdout).unwrap_or_default()).ok_or(listed.output().0)
+        match verdict(&serde_json::from_str(&listed.stdout).unwrap_or_default()) {
+            // A new node's first pull may fail.
+            Some(Err(why)) if first_failure.get_or_insert_with(Instant::now).elapsed() < patience() / 3 => Err(why),
+            verdict => verdict.ok_or(listed.output().0),
+        }
     });
     cluster.kubectl(&["delete", "namespace", &namespace, "--wait=false"]);
     pulled

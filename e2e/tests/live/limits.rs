@@ -6,6 +6,8 @@ use serde_json::json;
 use crate::support::{ends, held, passes, pushed};
 
 const HOG: &str = "dd if=/dev/zero of=/dev/null bs=400M count=1";
+/// No process owns these pages, so cgroup v1 too kills the largest one, which is the agent.
+const FILL: &str = "exec 2>/dev/null; sleep 1; while true; do head -c 1000000 /dev/zero >>/dev/shm/fill || true; done";
 
 #[test]
 fn running_out_of_memory_is_a_failure_that_names_the_limit() {
@@ -28,15 +30,23 @@ fn a_plain_exit_137_is_not_memory() {
 #[test]
 fn running_out_of_memory_with_the_agent_is_the_steps_failure_and_the_log_says_what_was_lost() {
     let world = World::on_kubernetes();
-    // No process owns these pages, so cgroup v1 too kills the largest one, which is the agent.
-    let fill = "exec 2>/dev/null; sleep 1; while :; do head -c 1000000 /dev/zero >>/dev/shm/fill || :; done";
-    let workflow = format!("stop: echo stopped\n{}", one_step(fill));
+    let workflow = format!("stop: echo stopped\n{}", one_step(FILL));
 
     let (mut runner, commit) = pushed(&world, &workflow, &["--memory", "32Mi"]);
 
     let step = ends(&world, &mut runner, &commit, "failure", &["memory", "32Mi"]).steps.remove(0);
     assert!(step.status == "failure" && step.duration_ms >= Some(1000), "{step:?}");
     world.log(&commit, "ci").says(&["`stop` did not", "artifacts are lost"]).lacks("stopped");
+}
+
+#[test]
+fn a_stop_that_takes_the_agent_with_it_fails_no_step() {
+    let world = World::on_kubernetes();
+
+    let (mut runner, commit) = pushed(&world, &format!("stop: {FILL}\n{PASSES}"), &["--memory", "32Mi"]);
+
+    let check = ends(&world, &mut runner, &commit, "error", &["after its steps had passed", "memory"]);
+    assert_eq!(check.steps[0].status, "success");
 }
 
 #[test]

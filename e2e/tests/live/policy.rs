@@ -55,7 +55,7 @@ fn a_policy_that_never_binds_is_warned_of_once_and_by_doctor_and_each_log_says_s
     passed(&world, &world.push("main", []), "ci").says(&["not seen to bind"]);
 
     assert_eq!(runner.stop().lines_with(&["WARN", "policy", "no longer wait"]), 1);
-    let told = world.doctor(&node.flags()).exits(0).output();
+    let told = world.doctor(&node.flags()).exits(0).stdout;
     assert_eq!(told.says(&["--require-policy"]).lines_with(&["warn", "network policy"]), 1, "{told}");
     world.assert_nothing_left();
 }

@@ -24,7 +24,14 @@ impl Run<'_> {
 
     /// The sandbox has ended, and the agent with it. On cgroup v2 running out of memory is always so.
     pub(super) fn lost(&mut self, cause: Cause) -> Outcome {
-        let verdict = Verdict::from(self.blame(cause));
+        let is_past_steps = matches!(self.standing.stage, Stage::Stop { .. } | Stage::Artifacts);
+        let verdict = Verdict::from(match self.blame(cause) {
+            // No step is to blame, and with its artifacts lost the run cannot pass.
+            kill @ Cause::OutOfMemory(_) if is_past_steps && self.standing.failure.is_none() => {
+                Cause::Sandbox(format!("after its steps had passed, {kill}"))
+            }
+            other => other,
+        });
         let is_overrun = matches!(verdict.kind, Kind::Memory | Kind::DiskLimit);
 
         if let Stage::Steps { next, is_running: true } = self.standing.stage {

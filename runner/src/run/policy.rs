@@ -1,5 +1,7 @@
 //! Holding back the first step until the sandbox's network policy binds. Some enforcers get to it seconds late.
 
+use std::time::Duration;
+
 use knotless_agent::protocol::{Command, Event};
 use knotless_core::cause::Cause;
 use knotless_core::check::Status;
@@ -39,14 +41,15 @@ impl Run<'_> {
             return enforcement.cannot_be_seen();
         }
 
-        let patience = enforcement.patience();
-        if self.probe != Probe::Fenced && !patience.is_zero() {
+        let mut waited = Duration::ZERO;
+        while self.probe != Probe::Fenced {
+            let Some(more) = enforcement.wait_after(waited)? else {
+                self.note("its network policy was not seen to bind, so steps may reach private addresses");
+                break;
+            };
             self.set_reason(Status::Running, "waiting for its network policy to bind");
-            timeout(patience, self.hear_of_policy()).await.unwrap_or(Ok(()))?;
-        }
-        if self.probe != Probe::Fenced {
-            enforcement.missed(patience)?;
-            self.note("its network policy was not seen to bind, so steps may reach private addresses");
+            timeout(more, self.hear_of_policy()).await.unwrap_or(Ok(()))?;
+            waited += more;
         }
         Ok(())
     }

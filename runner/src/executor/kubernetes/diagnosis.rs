@@ -12,6 +12,14 @@ pub struct PodView {
     pub node: Option<String>,
     pub memory_limit: Option<String>,
     pub state: PodState,
+    has_last_phase: bool,
+}
+
+impl PodView {
+    /// It reads as a kill for memory, as an eviction does until the kubelet has said so.
+    pub fn may_be_evicted(&self) -> bool {
+        matches!(self.state, PodState::Exited(Cause::OutOfMemory(_))) && !self.has_last_phase
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,13 +44,18 @@ pub enum PodState {
 pub fn view(pod: &Pod) -> PodView {
     let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
     let name = pod.metadata.name.clone().unwrap_or_default();
-    PodView { name, memory_limit: memory_limit(pod), state: state(pod, node.as_deref()), node }
+    PodView {
+        name,
+        memory_limit: memory_limit(pod),
+        state: state(pod, node.as_deref()),
+        node,
+        has_last_phase: has_last_phase(pod),
+    }
 }
 
 /// Whether its network policy may go: nothing of ours runs in it, or its node is lost and will never say so.
 pub fn is_past_waiting_for(pod: &Pod) -> bool {
-    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
-    matches!(phase, Some("Succeeded" | "Failed"))
+    has_last_phase(pod)
         || pod.spec.as_ref().is_none_or(|spec| spec.node_name.is_none())
         || our_status(pod).and_then(|ours| ours.state.as_ref()).is_some_and(|state| state.terminated.is_some())
         || node_is_silent(pod)
@@ -53,6 +66,10 @@ pub fn is_over_disk_limit(eviction: &str) -> bool {
     ["ephemeral local storage usage exceeds", "exceeded its local ephemeral storage limit"]
         .iter()
         .any(|sign| eviction.contains(sign))
+}
+
+fn has_last_phase(pod: &Pod) -> bool {
+    matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
 }
 
 /// By name, since sidecars get injected.
@@ -198,6 +215,14 @@ mod tests {
     fn code_137_alone_is_most_likely_memory() {
         let state = state_of(json!({ "containerStatuses": [container("run", ended(137, "Error"))] }));
         assert_eq!(state, PodState::Exited(killed(false)));
+    }
+
+    #[test]
+    fn code_137_may_be_an_eviction_until_the_pod_has_failed() {
+        let statuses = [container("run", ended(137, "Error"))];
+        let in_phase = |phase| view(&pod_with(json!({ "phase": phase, "containerStatuses": statuses })));
+
+        assert!(in_phase("Running").may_be_evicted() && !in_phase("Failed").may_be_evicted());
     }
 
     #[test]

@@ -31,14 +31,26 @@ impl Enforcement {
         *lock(&self.binds)
     }
 
-    /// How long a run that is otherwise ready waits for its policy.
-    pub fn patience(&self) -> Duration {
-        match self.binds() {
+    /// How much longer a run that is otherwise ready waits, having waited so long in vain. `None` lets it go on.
+    ///
+    /// It asks again after each wait, since another run may have seen a policy bind meanwhile.
+    pub fn wait_after(&self, waited: Duration) -> Result<Option<Duration>, Cause> {
+        let mut binds = lock(&self.binds);
+        let patience = match *binds {
             _ if self.is_required => LONG_WAIT,
             Some(true) => LONG_WAIT,
             None => FIRST_WAIT,
-            Some(false) => Duration::ZERO,
+            Some(false) => return Ok(None),
+        };
+        if waited < patience {
+            return Ok(Some(patience - waited));
         }
+        if self.is_required {
+            return Err(Cause::Policy(NOT_ENFORCED.to_owned()));
+        }
+        *binds = Some(false);
+        warn!("a network policy was not seen to bind, and runs no longer wait for theirs: {NOT_ENFORCED}");
+        Ok(None)
     }
 
     /// Even after its run has gone on: later ones then wait again.
@@ -46,17 +58,6 @@ impl Enforcement {
         if lock(&self.binds).replace(true) == Some(false) {
             info!("a network policy has been seen to bind, so runs wait for theirs");
         }
-    }
-
-    /// A run has waited so long in vain. An error means that it may not go on.
-    pub fn missed(&self, waited: Duration) -> Result<(), Cause> {
-        if self.is_required {
-            return Err(Cause::Policy(NOT_ENFORCED.to_owned()));
-        }
-        if !waited.is_zero() && lock(&self.binds).replace(false) != Some(false) {
-            warn!("a network policy was not seen to bind, and runs no longer wait for theirs: {NOT_ENFORCED}");
-        }
-        Ok(())
     }
 
     /// For an agent of the first release.
@@ -72,26 +73,38 @@ impl Enforcement {
 mod tests {
     use super::*;
 
+    const NONE: Duration = Duration::ZERO;
+
     #[test]
-    fn a_policy_that_binds_after_its_run_went_on_makes_later_runs_wait_longer() {
+    fn a_cluster_that_enforces_none_is_waited_for_once_and_again_after_one_has_bound() {
         let enforcement = Enforcement::new(false);
-        enforcement.missed(enforcement.patience()).unwrap();
-        let of_a_run_under_way = enforcement.patience();
-        assert_eq!(of_a_run_under_way, Duration::ZERO);
+        assert_eq!(enforcement.wait_after(NONE), Ok(Some(FIRST_WAIT)));
+        assert_eq!(enforcement.wait_after(FIRST_WAIT), Ok(None));
+        assert_eq!(enforcement.wait_after(NONE), Ok(None));
 
         enforcement.seen();
-        enforcement.missed(of_a_run_under_way).unwrap();
 
-        assert_eq!(enforcement.patience(), LONG_WAIT);
+        assert_eq!(enforcement.wait_after(NONE), Ok(Some(LONG_WAIT)));
+    }
+
+    #[test]
+    fn a_first_wait_grows_when_another_runs_policy_binds_meanwhile() {
+        let enforcement = Enforcement::new(false);
+        assert_eq!(enforcement.wait_after(NONE), Ok(Some(FIRST_WAIT)));
+
+        enforcement.seen();
+
+        assert_eq!(enforcement.wait_after(FIRST_WAIT), Ok(Some(LONG_WAIT - FIRST_WAIT)));
+        assert_eq!(enforcement.binds(), Some(true));
     }
 
     #[test]
     fn a_required_policy_is_waited_for_every_time_and_an_old_agent_is_refused() {
         let enforcement = Enforcement::new(true);
 
-        assert!(enforcement.missed(enforcement.patience()).is_err());
+        assert!(enforcement.wait_after(LONG_WAIT).is_err());
 
-        assert_eq!(enforcement.patience(), LONG_WAIT);
+        assert_eq!(enforcement.wait_after(NONE), Ok(Some(LONG_WAIT)));
         assert!(enforcement.cannot_be_seen().is_err());
     }
 }

@@ -25,6 +25,8 @@ use crate::executor::SandboxSpec;
 
 /// News of pods and of Jobs comes apart, and an eviction's reason after its container's end.
 const AWAIT_EXPLANATION: Duration = Duration::from_millis(1500);
+/// A pod with a sidecar never has one.
+const AWAIT_LAST_PHASE: Duration = Duration::from_secs(10);
 const GONE_WITHIN: Duration = Duration::from_secs(5);
 
 pub struct JobSandbox {
@@ -78,6 +80,8 @@ impl JobSandbox {
         let _ = view.wait_for(|view| ending(view).is_some()).await;
         let first = ending(&view.borrow());
 
+        let is_told = |view: &RunView| view.pod_is_gone || !view.pod.as_ref().is_some_and(PodView::may_be_evicted);
+        let _ = timeout(AWAIT_LAST_PHASE, view.wait_for(is_told)).await;
         let _ =
             timeout(AWAIT_EXPLANATION, view.wait_for(|view| matches!(ending(view), Some(Ending::Certain(_))))).await;
         let last = ending(&view.borrow()).or(first);

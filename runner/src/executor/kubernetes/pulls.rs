@@ -25,20 +25,31 @@ const REFUSALS: [&str; 8] = [
     "authorization failed",
 ];
 
-/// `events` are one pod's.
-pub fn is_hopeless(events: &[Event], stuck_for: Duration) -> bool {
-    let ours = format!("spec.containers{{{CONTAINER}}}");
-    let count = |holds: &dyn Fn(&str) -> bool| -> i32 {
-        let about_ours = events.iter().filter(|event| event.involved_object.field_path.as_ref() == Some(&ours));
-        let matching = about_ours.filter(|event| holds(&event.message.as_deref().unwrap_or_default().to_lowercase()));
-        matching.map(|event| event.count.unwrap_or(1)).sum()
-    };
-    let is_failure = |message: &str| message.contains("failed to pull image") && !message.starts_with("back-off");
-    let failures = count(&is_failure);
-    let refusals = count(&|message| is_failure(message) && REFUSALS.iter().any(|sign| message.contains(sign)));
-    let is_pulling = count(&|message| message.starts_with("pulling image")) > failures;
+/// Times count from the first failure.
+#[derive(Default)]
+pub struct Pulls {
+    last_seen_pulling: Duration,
+}
 
-    refusals >= MOST_REFUSALS || failures >= MOST_FAILURES || !is_pulling && stuck_for > MOST_IDLE
+impl Pulls {
+    /// `events` are one pod's.
+    pub fn are_hopeless(&mut self, events: &[Event], now: Duration) -> bool {
+        let ours = format!("spec.containers{{{CONTAINER}}}");
+        let count = |holds: &dyn Fn(&str) -> bool| -> i32 {
+            let about_ours = events.iter().filter(|event| event.involved_object.field_path.as_ref() == Some(&ours));
+            let matching =
+                about_ours.filter(|event| holds(&event.message.as_deref().unwrap_or_default().to_lowercase()));
+            matching.map(|event| event.count.unwrap_or(1)).sum()
+        };
+        let is_failure = |message: &str| message.contains("failed to pull image") && !message.starts_with("back-off");
+        let failures = count(&is_failure);
+        let refusals = count(&|message| is_failure(message) && REFUSALS.iter().any(|sign| message.contains(sign)));
+        if count(&|message| message.starts_with("pulling image")) > failures {
+            self.last_seen_pulling = now;
+        }
+
+        refusals >= MOST_REFUSALS || failures >= MOST_FAILURES || now - self.last_seen_pulling > MOST_IDLE
+    }
 }
 
 #[cfg(test)]
@@ -55,6 +66,10 @@ mod tests {
             .unwrap()
     }
 
+    fn is_hopeless(events: &[Event], now: Duration) -> bool {
+        Pulls::default().are_hopeless(events, now)
+    }
+
     fn tried(begun: i32, failed: i32, why: &str) -> [Event; 2] {
         [
             event("run", begun, "Pulling image \"i\""),
@@ -66,6 +81,15 @@ mod tests {
     fn a_second_pull_is_waited_for_however_long_it_takes_and_whatever_ended_the_first() {
         assert!(!is_hopeless(&tried(2, 1, "i/o timeout"), HOUR));
         assert!(!is_hopeless(&tried(2, 1, "401 Unauthorized"), HOUR));
+    }
+
+    #[test]
+    fn a_slow_pull_that_fails_leaves_the_next_its_turn() {
+        let mut pulls = Pulls::default();
+        assert!(!pulls.are_hopeless(&tried(2, 1, "reset"), HOUR));
+
+        assert!(!pulls.are_hopeless(&tried(2, 2, "reset"), HOUR + MOST_IDLE));
+        assert!(pulls.are_hopeless(&tried(2, 2, "reset"), 2 * HOUR));
     }
 
     #[test]

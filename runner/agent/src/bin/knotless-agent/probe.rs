@@ -13,17 +13,20 @@ use crate::link::Link;
 
 /// Most enforcers drop packets, so silence is the usual answer. It is many times a round trip inside a cluster.
 const SILENCE: Duration = Duration::from_millis(500);
+/// Once the service has answered, there is time for a second packet, which the kernel sends after a second.
+const LONGER_SILENCE: Duration = Duration::from_millis(1200);
 /// Beyond any wait of the runner's, so that it learns of a policy that binds after it has gone on.
 const KEEP_TRYING: Duration = Duration::from_secs(60);
 
 pub fn start(link: Arc<Link>) {
     let Some(service) = api_service() else { return };
     thread::spawn(move || {
-        let started = Instant::now();
+        let (started, mut silence) = (Instant::now(), SILENCE);
         while started.elapsed() < KEEP_TRYING {
-            if is_closed(service) {
+            if is_closed(service, silence) {
                 return link.send(Event::Fenced);
             }
+            silence = LONGER_SILENCE;
             thread::sleep((started.elapsed() / 8).max(Duration::from_millis(100)));
         }
     });
@@ -36,8 +39,8 @@ fn api_service() -> Option<SocketAddr> {
 }
 
 /// Two at once, so that one lost packet proves nothing.
-fn is_closed(service: SocketAddr) -> bool {
-    let fails = move || TcpStream::connect_timeout(&service, SILENCE).is_err();
+fn is_closed(service: SocketAddr, silence: Duration) -> bool {
+    let fails = move || TcpStream::connect_timeout(&service, silence).is_err();
     let other = thread::spawn(fails);
     fails() & other.join().unwrap_or(false)
 }

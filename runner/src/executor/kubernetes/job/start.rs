@@ -15,8 +15,9 @@ use tokio::time::{sleep, timeout};
 use tracing::info;
 
 use super::super::diagnosis::{self, PodState, PodView};
+use super::super::pulls::Pulls;
 use super::super::watch_cache::{JobState, RunView};
-use super::super::{ApiError, backoff, manifest, pulls};
+use super::super::{ApiError, backoff, manifest};
 use super::JobSandbox;
 use crate::awake::Stopwatch;
 use crate::executor::{Pipe, Waiting};
@@ -38,6 +39,7 @@ struct Stuck {
     cause: Cause,
     since: Stopwatch,
     events_read: Stopwatch,
+    pulls: Pulls,
 }
 
 impl JobSandbox {
@@ -159,8 +161,12 @@ impl JobSandbox {
                 }
                 (Some(PodState::Stuck(cause)), _) => {
                     let now = Stopwatch::start();
-                    let stuck =
-                        stuck.get_or_insert_with(|| Stuck { cause: cause.clone(), since: now, events_read: now });
+                    let stuck = stuck.get_or_insert_with(|| Stuck {
+                        cause: cause.clone(),
+                        since: now,
+                        events_read: now,
+                        pulls: Pulls::default(),
+                    });
                     if spent > limit || self.is_hopeless(stuck).await {
                         return stuck.cause.clone();
                     }
@@ -202,8 +208,8 @@ impl JobSandbox {
         stuck.events_read = Stopwatch::start();
         let its_own = &ListParams::default().fields(&format!("involvedObject.name={}", pod.name));
         match self.cluster.call(|api: Api<Event>| async move { api.list(its_own).await }).await {
-            Ok(events) => pulls::is_hopeless(&events.items, stuck.since.elapsed()),
-            Err(ApiError::Status { code: 403, .. }) => pulls::is_hopeless(&[], stuck.since.elapsed()),
+            Ok(events) => stuck.pulls.are_hopeless(&events.items, stuck.since.elapsed()),
+            Err(ApiError::Status { code: 403, .. }) => stuck.pulls.are_hopeless(&[], stuck.since.elapsed()),
             Err(_) => false,
         }
     }
