@@ -129,7 +129,13 @@ fn sighup_leaves_the_step_running(world: &World) {
     runner.signal(Signal::HUP);
 
     assert_eq!(runner.wait(), Some(0));
-    runner.log().says(&["handed over"]).lacks("WARN");
+    // A cluster that enforces no policy is warned of.
+    let log = runner.log();
+    assert_eq!(
+        log.says(&["handed over"]).lines_with(&["WARN"]),
+        log.lines_with(&["WARN", "not seen to bind"]),
+        "{log}"
+    );
     assert_eq!(world.steps_at_gates(), 1);
     assert!(!world.attempts(&commit, "ci")[0].has_ended());
     let _runner = resumed(world);
