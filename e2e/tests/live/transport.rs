@@ -142,3 +142,19 @@ fn four_runs_pass_at_once_on_a_link_of_one_megabit() {
     world.assert_nothing_left();
     runner.log().lacks("cannot attach").lacks("attaching again");
 }
+
+/// An upload that is cut leaves such an orphan.
+#[test]
+fn an_orphan_that_ends_before_the_agent_has_come_does_not_end_the_container() {
+    let world = World::on_kubernetes();
+    let proxy = world.behind_proxy();
+    proxy.refuse("/exec");
+    let (mut runner, commit) = pushed(&world, PASSES, &[]);
+    let orphan = "test -p /.knotless/gate && { pid=$(sleep 1 >/dev/null & echo $!); \
+        while test -e /proc/$pid/exe; do sleep 0.1; done; echo ended; }";
+    wait_until("an orphan to end", || world.in_sandboxes(orphan).contains("ended"));
+
+    proxy.stop_refusing();
+
+    ends(&world, &mut runner, &commit, "success", &["passed"]);
+}

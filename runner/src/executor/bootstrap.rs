@@ -144,10 +144,14 @@ async fn read_header(pipe: &mut Pipe) -> io::Result<Header> {
 }
 
 /// The container's own script. Kubernetes rewrites `$$` and `$(`, so it has neither.
+///
+/// As process 1 it inherits every orphan, and the end of one interrupts busybox's wait at the gate.
 pub fn container_script(patience: Duration) -> String {
     format!(
         "for tool in mkfifo head chmod; do command -v $tool >/dev/null || {{ echo {LACKS}$tool >&2; exit 127; }}; done; \
-         cd {AGENT_DIR} && mkfifo gate && read line <gate; exec ./agent serve {AGENT_DIR} {WORK_DIR} {}",
+         cd {AGENT_DIR} && mkfifo gate || exit; tries=; until read line 2>/dev/null <gate; do tries=x$tries; \
+         [ ${{#tries}} -lt 999 ] || {{ echo cannot wait on a named pipe >&2; exit 1; }}; done; \
+         exec ./agent serve {AGENT_DIR} {WORK_DIR} {}",
         patience.as_secs()
     )
 }

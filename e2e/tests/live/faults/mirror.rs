@@ -20,7 +20,8 @@ fn empty_loose_objects(world: &World) {
     assert!(!objects.is_empty(), "the mirror has no loose object");
 
     for object in objects {
-        fs::write(object, "").unwrap();
+        // Git leaves them read-only.
+        fs::remove_file(&object).and_then(|()| fs::write(&object, "")).unwrap();
     }
 }
 
