@@ -27,6 +27,9 @@ pub struct Rules {
     /// Those that `paths` left out, each with where its latest run is, unless that had passed.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub after_earlier: BTreeMap<String, Target>,
+    /// The rest of those that `paths` left out. They count only if they are run for this commit after all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after_passed: Vec<String>,
     /// It starts only while its commit is the tip.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_tip: bool,

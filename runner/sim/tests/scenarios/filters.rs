@@ -440,3 +440,17 @@ fn skip_ci_in_a_message_has_no_effect() {
 
     world.result(&commit, "ship").passed();
 }
+
+#[test]
+fn a_deploy_goes_by_a_rerun_at_its_own_commit_and_not_by_an_earlier_pass() {
+    let mut world = pipeline(CODE, "if docs/bad exit 1", ALL);
+    push_code(&mut world);
+    world.settle();
+    world.kill(ONE);
+    let docs = world.push("main", [("docs/bad", "")]);
+    world.rerun(Target::push(MAIN, &docs), "test");
+
+    world.start(ONE);
+
+    world.result(&docs, "ship").is(Cancelled, &["after test"]);
+}

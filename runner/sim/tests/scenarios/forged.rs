@@ -166,3 +166,23 @@ fn rewound_claims_release_nothing() {
     assert_eq!(&*world.result(&commit, "ci").passed().runner, ONE);
     assert_eq!(world.runs().len(), 2);
 }
+
+/// A runner that was away may queue one, for all it knows of the first.
+#[test]
+fn another_runners_next_attempt_does_not_repeat_a_batchs_finish_step() {
+    let mut world = ready_for_two("on: {pull: {base: main}}\nsteps: [{run: batch hold, finish: true}]");
+    let pull = world.queue_new("change");
+    world.start(ONE);
+    let batch = world.wait_for_held_batch();
+    let running = world.check(&batch, "ci");
+    let next = Checks(vec![Check::queued(running.id.next(), &TWO.into(), running.created)]);
+
+    world.forge_checks(TWO, &batch, &World::sign_checks(&next, Signer::named(TWO)));
+    world.advance(MINUTE);
+    world.release();
+    world.advance(MINUTE);
+
+    assert_eq!(world.deploys().iter().filter(|deploy| deploy.id.target.commit == batch).count(), 1);
+    world.delete_checks(TWO);
+    world.wait_for_ejection(pull);
+}

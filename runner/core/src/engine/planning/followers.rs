@@ -15,6 +15,8 @@ pub fn go_by_left_out(plan: &mut Plan, left_out: &LeftOut) {
             .filter(|(name, run)| planned.untriggered.contains(name) && run.standing != RunStanding::Passed);
         let runs = runs.map(|(name, run)| (name.clone(), run.target.clone()));
         planned.rules.after_earlier = runs.collect();
+        let passed = planned.untriggered.iter().filter(|name| !planned.rules.after_earlier.contains_key(*name));
+        planned.rules.after_passed = passed.cloned().collect();
     }
 }
 
@@ -89,6 +91,12 @@ pub fn await_left_out(
 ) -> Known<Readiness> {
     let Work { check, rules, .. } = &state.board[index];
     let (own, earlier_runs) = (check.id.target.clone(), rules.after_earlier.clone());
+    let is_run_here = |name: &String| state.board.latest(published, &own, name).is_some();
+    let (run_here, passed): (Vec<_>, _) = rules.after_passed.iter().cloned().partition(is_run_here);
+    let rules = &mut state.board[index].rules;
+    rules.after.extend(run_here);
+    rules.after_passed = passed;
+
     let mut readiness = Readiness::Ready;
     for (name, earlier) in earlier_runs {
         // It has been run for this very commit after all.

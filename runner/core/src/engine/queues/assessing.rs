@@ -8,7 +8,7 @@ use super::{Context, Known, Pause, View};
 use crate::backoff::Backoff;
 use crate::board::{Merge, Source, Work};
 use crate::cause::Kind;
-use crate::check::{Check, CheckId, Status, Target};
+use crate::check::{Check, CheckId, Event, Status, Target};
 use crate::engine::planning::{Plan, PullPlan, pull_plan};
 use crate::engine::query::Workflows;
 use crate::oid::Oid;
@@ -188,7 +188,9 @@ impl Assessor {
             }
         }
         for (planned, attempt) in due {
-            plan.add(cx, state, planned, attempt, attempt);
+            // Nobody can ask for a batch's check again, so each earlier attempt's deploy stands in its way.
+            let asked_attempt = if plan.target.event == Event::Batch { 1 } else { attempt };
+            plan.add(cx, state, planned, attempt, asked_attempt);
         }
         Ok(judgement)
     }
