@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use e2e::{Outcome, World};
+use e2e::{Image, Outcome, World};
 
 use crate::granting::{open_pull, passed, pull_passed, push_workflows};
-use crate::support::pushed;
+use crate::support::{pushed, with_image};
 
 /// Shell text that defines `fetch WORKFLOW NAME [TOKEN]`, which prints the file or the status of a refusal.
 const FETCH: &str = r#"fetch() {
@@ -52,22 +52,21 @@ fn a_failed_run_keeps_its_artifacts_and_what_stop_adds() {
 }
 
 #[test]
-fn a_link_that_leads_out_is_not_extracted() {
-    let world = World::on_shell();
-    let outside = world.root().join("outside");
-    fs::create_dir(&outside).unwrap();
-    // The archive then holds the link `out/x`, and after it the file `out/x/file`.
-    let script = format!(
-        "mkdir out; ln -s {} out/x; cd $KNOTLESS_RUN_OUTPUTS; mkdir -p out/x; touch out/x/file",
-        outside.display()
-    );
-    let (_runner, commit) = pushed(&world, &format!("artifacts: [out]\n{}", e2e::one_step(&script)), &[]);
-    passed(&world, &commit, "ci");
+fn all_that_can_be_kept_is_extracted_and_the_log_names_the_rest() {
+    let world = World::on_kubernetes();
+    let script = "mkdir out out/closed; cd out; echo fine >fine; touch secret; chmod 0 secret closed; mkfifo pipe
+ln -s /work/out/fine near; ln -s /etc far; ln -s ../README.md copy";
+    let workflow = format!("artifacts: [out]\n{}", with_image(world.image(Image::NonRoot), script));
+    let (_runner, commit) = pushed(&world, &workflow, &[]);
+    let log = passed(&world, &commit, "ci");
 
-    artifacts(&world, &commit, &["--out", "got"]).exits(1).stderr.says(&["left out", "out/x"]);
+    artifacts(&world, &commit, &["--out", "got"]).exits(0);
 
-    assert!(world.host.path().join("got/out/x/file").is_file());
-    assert_eq!(outside.read_dir().unwrap().count(), 0);
+    for (name, why) in [("secret", "denied"), ("closed", "denied"), ("pipe", "a pipe"), ("far", "a link to /etc")] {
+        assert_eq!(log.lines_with(&[&format!("/work/out/{name} is left out"), why]), 1, "{log}");
+    }
+    let read = |name| fs::read_to_string(world.host.path().join("got/out").join(name)).unwrap();
+    assert_eq!(["fine", "near", "copy"].map(read), ["fine\n", "fine\n", "app"]);
 }
 
 #[test]

@@ -75,6 +75,47 @@ fn a_warm_make_rebuilds_what_changed_and_nothing_else() {
 }
 
 #[test]
+fn a_rule_for_the_cached_directory_runs_when_cold_and_when_its_lock_changes() {
+    let world = World::on_kubernetes();
+    let workflow = format!("image: {}\n{WORKFLOW}", world.image(Image::Debian));
+    world.push("main", [("Makefile", "kept: deps.lock\n\t@echo installed; touch kept\n"), ("deps.lock", "1")]);
+    let cached = Cached::with(world, &workflow, &[]);
+    let build = |lock| passed(&cached.world, &cached.world.push("main", [("deps.lock", lock)]), "ci");
+
+    assert_eq!(cached.run("main", "make -s").step_lines(), ["installed"]);
+    assert!(build("1").step_lines().is_empty());
+    assert_eq!(build("2").step_lines(), ["installed"]);
+}
+
+#[test]
+fn only_what_changed_is_sent_back_on_a_new_branch_too() {
+    let cached = Cached::new();
+    cached.run("main", "head -c 2000000 /dev/urandom >kept/large; touch kept/old");
+
+    let saves = [cached.run("main", "touch kept/main"), cached.run("topic", "mv kept/old kept/new")];
+
+    saves
+        .iter()
+        .for_each(|log| assert_eq!(log.lines_with(&["cache: saved", " B in", "only what changed"]), 1, "{log}"));
+    assert_eq!(cached.run("main", "ls kept; rm kept/*").step_lines(), ["large", "main", "old"]);
+    assert_eq!(cached.run("topic", "ls kept").step_lines(), ["large", "main", "new"]);
+}
+
+#[test]
+fn a_cache_whose_base_went_during_the_run_is_sent_whole() {
+    let cached = Cached::new();
+    cached.run("main", "head -c 2000000 /dev/urandom >kept/large");
+    let commit = cached.push("main", &format!("touch kept/new; {GATE}"));
+    cached.world.wait_at_gate();
+
+    fs::remove_file(cached.archives().remove(0)).unwrap();
+    cached.world.open_gate();
+
+    passed(&cached.world, &commit, "ci").says(&["cache: saved 1.9 MiB"]);
+    assert_eq!(cached.run("main", "ls kept").step_lines(), ["large", "new"]);
+}
+
+#[test]
 fn a_cache_that_did_not_change_is_not_sent_back() {
     let cached = Cached::new();
     cached.run("main", "echo one >kept/file");
@@ -202,9 +243,14 @@ fn a_path_under_the_home_is_cached_for_a_user_who_is_not_root() {
     let workflow = format!("image: {}\n{}", world.image(Image::NonRoot), WORKFLOW.replace("[kept]", "[~/.cache]"));
     let cached = Cached::with(world, &workflow, &[]);
 
-    cached.run("main", "cd $HOME/.cache; mkdir module; echo kept >module/file; chmod 555 module");
+    cached.run(
+        "main",
+        "cd $HOME/.cache; mkdir module closed; echo kept >module/file; chmod 555 module
+        echo hidden >closed/file; chmod 0 closed/file closed",
+    );
 
-    assert_eq!(cached.run("main", "cat $HOME/.cache/module/file").step_lines(), ["kept"]);
+    let script = "cd $HOME/.cache; cat module/file; stat -c %a closed; chmod 700 closed; stat -c %a closed/file";
+    assert_eq!(cached.run("main", script).step_lines(), ["kept", "0", "0"]);
 }
 
 #[test]
@@ -285,13 +331,12 @@ fn the_shell_executor_keeps_no_cache() {
 
 #[test]
 fn a_run_whose_pod_dies_while_its_cache_is_saved_has_passed() {
-    let cached = Cached::new();
-    // A hole takes no room, and many minutes to pack.
-    let commit = cached.push("main", "truncate -s 1000G kept/hole; echo made >$KNOTLESS_RUN_OUTPUTS/first");
-    let runs = cached.world.state_dir("ci-1").join("runs");
-    e2e::wait_until("the artifacts to be kept", || {
-        runs.read_dir().unwrap().any(|run| run.unwrap().path().join("artifacts.tar.zst").exists())
-    });
+    let world = World::on_kubernetes();
+    let proxy = world.behind_proxy();
+    let cached = Cached::with(world, WORKFLOW, &[]);
+    proxy.stall_after(8 << 20);
+    let commit = cached.push("main", "head -c 16777216 /dev/urandom >kept/large");
+    proxy.wait_for_stall();
 
     cached.world.kubectl(&["delete", "pods", "--all", "--wait=false"]);
 

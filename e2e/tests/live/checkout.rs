@@ -1,11 +1,15 @@
 //! What a step finds in `/work`.
 
+mod like_a_clone;
+mod origin;
+
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
 use e2e::{Image, World, one_step};
 
+use crate::granting::{passed, push_workflows};
 use crate::support::{passes, with_image};
 
 #[test]
@@ -101,4 +105,18 @@ fn the_log_says_that_lfs_files_are_not_fetched() {
     world.write("big.bin", "a pointer\n");
 
     passes(&world, &one_step("test -f big.bin"), &[]).says(&["LFS"]);
+}
+
+#[test]
+fn the_workflows_of_one_commit_share_one_checkout_and_no_write() {
+    let mut world = World::on_shell();
+    let trace = world.root().join("trace");
+    world.host.set("GIT_TRACE", trace.to_str().unwrap());
+    let _runner = world.start(&["--jobs", "2"]);
+    let (names, workflow) = (["a", "b", "c", "d", "e"], one_step("test -e README.md; rm README.md"));
+
+    let commit = push_workflows(&world, &names.map(|name| (name, &*workflow)));
+
+    names.iter().for_each(|name| drop(passed(&world, &commit, name)));
+    assert_eq!(e2e::Text::from_file(&trace).lines_with(&["built-in", "read-tree --reset"]), 1);
 }

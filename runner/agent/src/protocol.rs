@@ -6,7 +6,13 @@ use serde::{Deserialize, Serialize};
 
 /// Changes with any change to this file or to the frames. A runner also meets older agents, given by `--agent` or
 /// left by the build before it, so a new message goes at the end of its enum, and a new field at the end of its message.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
+/// From TERM to KILL, for a step that is timed out or cancelled.
+pub const GRACE: Duration = Duration::from_secs(10);
+/// On one whole cache.
+pub const MAX_LAYERS: usize = 32;
+/// Of a request to `origin`: room for some 120,000 objects.
+pub const MAX_GIT_REQUEST: usize = 6 << 20;
 
 /// From the runner to the agent. Not `Debug`: a step holds secrets.
 #[derive(Serialize, Deserialize)]
@@ -19,7 +25,7 @@ pub enum Command {
     End,
     /// May be sent ahead. Once a step has not passed, later ones are dropped without an answer.
     Run(Step),
-    /// Ends the running step at once, and is answered in its turn by [`Event::Halted`].
+    /// Ends the running step, and is answered in its turn by [`Event::Halted`].
     Cancel,
     /// Answered by chunks and an [`Event::Packed`]. The agent gives up past `limit` bytes.
     Pack {
@@ -33,6 +39,15 @@ pub enum Command {
     Resume(u64),
     /// Connect to the cluster's API service, beside all else, until that fails. Answered by [`Event::Fenced`] if it does.
     Probe,
+    /// A piece of the answer to an [`Event::Asked`]. It overtakes other commands, as does the answer's end.
+    Answer {
+        id: u64,
+        #[serde(with = "serde_bytes")]
+        bytes: Vec<u8>,
+    },
+    Answered {
+        id: u64,
+    },
 }
 
 /// From the agent to the runner, which must not trust it.
@@ -60,6 +75,26 @@ pub enum Event {
     Dropped(u64),
     /// A connection that the network policy closes has failed. It may come at any time after a [`Command::Probe`].
     Fenced,
+    /// A piece of the body of the [`Event::Asked`] that follows.
+    Asking {
+        id: u64,
+        #[serde(with = "serde_bytes")]
+        bytes: Vec<u8>,
+    },
+    /// A step's git asks `origin`. It replaces any earlier question, and is asked anew after a [`Command::Resume`].
+    Asked {
+        id: u64,
+        request: GitRequest,
+    },
+}
+
+/// One request of git's smart HTTP protocol, to `git-upload-pack`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GitRequest {
+    /// The first of a fetch, which has no body.
+    pub is_opening: bool,
+    pub is_version_2: bool,
+    pub is_gzipped: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -71,11 +106,14 @@ pub struct Setup {
     pub artifacts_token: Option<String>,
     /// A silent runner may be gone for minutes, so a step's output is dropped rather than the step held up.
     pub may_be_resumed: bool,
+    /// The path of `origin`'s address on loopback. Others on the machine must not be able to guess it.
+    pub origin_path: String,
 }
 
 /// Each is a tar archive compressed with zstd. A cache comes before the checkout, so that tracked files win.
 #[derive(Serialize, Deserialize)]
 pub enum Inbound {
+    /// A whole cache, followed by its layers.
     Cache,
     /// The first entry is the output of `git ls-tree -r -t -z`; the others are the working tree and its `.git`.
     Checkout,
@@ -88,6 +126,8 @@ pub enum Inbound {
 pub enum Outbound {
     Cache,
     Artifacts,
+    /// The cache, for which a [`Packed::Layer`] will do.
+    CacheOrLayer,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -97,6 +137,8 @@ pub enum Packed {
     Nothing,
     TooLarge,
     Failed(String),
+    /// For the cache that was restored: what has changed since, and what has gone.
+    Layer,
 }
 
 #[derive(Serialize, Deserialize)]

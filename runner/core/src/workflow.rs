@@ -1,5 +1,6 @@
 //! Workflow files, read into typed values. `docs/reference/workflows.md` describes the format.
 
+mod bashisms;
 mod keys;
 mod names;
 mod patterns;
@@ -45,6 +46,7 @@ pub struct Workflow {
     pub env: Vec<(String, String)>,
     pub secrets: Vec<String>,
     pub cache: Vec<String>,
+    pub history: History,
     pub queue_first: bool,
     pub superseded: Superseded,
     pub after: Vec<String>,
@@ -67,6 +69,15 @@ pub struct Trigger {
     /// For a pull, its `base`.
     pub refs: RefPatterns,
     pub paths: Option<PathPatterns>,
+}
+
+/// How much history a checkout holds.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub enum History {
+    /// All while it is small. Past that, git fetches old files when it needs them.
+    #[default]
+    Auto,
+    Full,
 }
 
 /// What a newer run on the same ref or pull does to an older one.

@@ -1,22 +1,27 @@
-//! Caches at rest: one file for each key, holding a line of JSON and then the agent's archive.
+//! Caches at rest: who is reading which, what replaces what, and what makes way. None is ever unpacked here.
 
-use std::collections::HashMap;
+mod stack;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
+use knotless_agent::protocol::MAX_LAYERS;
 use knotless_core::cause::Cause;
 use knotless_core::units::show_size;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
+use self::stack::{HEADER, Header, Layer};
 use super::IncomingArchive;
-use crate::format::{Format, Unreadable};
+use crate::format::Unreadable;
 use crate::util::{self, lock};
-
-const FORMAT: Format = Format { name: "knotless-run-cache", version: 1 };
 
 /// All that a cache belongs to.
 #[derive(Serialize)]
@@ -30,19 +35,47 @@ pub struct CacheKey<'a> {
     pub secrets: &'a [&'a str],
 }
 
-#[derive(Serialize, Deserialize)]
-struct CacheHeader {
-    /// The place of its commit in the order in which the ref moved.
-    order: u64,
+/// A cache as it was when a run restored it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct CacheTop {
+    key: String,
+    /// Of its topmost layer.
+    id: String,
 }
 
-struct CacheFile {
-    path: PathBuf,
+/// What an incoming archive is.
+pub enum CacheForm {
+    /// A whole cache from an older agent.
+    Single,
+    /// A whole cache, which layers may be put on.
+    Bottom,
+    Layer(CacheTop),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum NotKept {
+    Refused(String),
+    /// What the layer was made for is gone, or there is no room for both.
+    MustBeWhole,
+}
+
+/// All the files of one key.
+struct Stored {
+    key: PathBuf,
+    files: Vec<PathBuf>,
     size: u64,
+    /// With only its share of the layers that other caches have too.
+    own_size: u64,
     last_use: SystemTime,
 }
 
-/// How many runs are reading each file.
+impl Stored {
+    fn remove(&self) -> bool {
+        self.files.iter().all(|file| fs::remove_file(file).is_ok())
+    }
+}
+
+/// How many runs are reading each cache.
 type Leases = HashMap<PathBuf, usize>;
 
 pub struct Caches {
@@ -54,10 +87,25 @@ pub struct Caches {
 
 /// An open cache, which stays as it is whatever is promoted meanwhile, and is not evicted.
 pub struct Lease {
-    pub file: File,
+    files: VecDeque<File>,
     pub size: u64,
+    /// Unless no layer can be put on it.
+    pub top: Option<CacheTop>,
     path: PathBuf,
     leases: Arc<Mutex<Leases>>,
+}
+
+/// Its archives, one after another.
+impl Read for Lease {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(file) = self.files.front_mut() {
+            match file.read(buffer)? {
+                0 if !buffer.is_empty() => self.files.pop_front(),
+                length => return Ok(length),
+            };
+        }
+        Ok(0)
+    }
 }
 
 impl Drop for Lease {
@@ -77,199 +125,153 @@ impl Caches {
         self.dir.join(util::digest(&serde_json::to_string(key).expect("a key always serializes")))
     }
 
-    pub fn lease(&self, path: &Path) -> Result<Option<Lease>, Unreadable> {
+    /// An agent that knows no layers gets only what one of its kind has made.
+    pub fn lease(&self, path: &Path, knows_layers: bool) -> Result<Option<Lease>, Unreadable> {
         let mut leases = lock(&self.leases);
-        let Ok(mut file) = File::open(path) else { return Ok(None) };
-        read_header(&mut file)?;
-        // The file's time is its last use.
-        let _ = file.set_modified(SystemTime::now());
-        let size = file.metadata().map_or(0, |metadata| metadata.len());
+        let stack = stack::open(path)?;
+        let Some(top) = stack.last().filter(|top| knows_layers || top.path == path) else { return Ok(None) };
+        // The topmost file's time is the last use. Those under it may be another cache's too.
+        let _ = top.file.set_modified(SystemTime::now());
+        let key = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let top = top.header.id.clone().map(|id| CacheTop { key, id });
+
         *leases.entry(path.to_owned()).or_default() += 1;
-        Ok(Some(Lease { file, size, path: path.to_owned(), leases: self.leases.clone() }))
+        let (size, files) = (size_of(&stack), stack.into_iter().map(|layer| layer.file).collect());
+        Ok(Some(Lease { files, size, top, path: path.to_owned(), leases: self.leases.clone() }))
     }
 
-    pub fn begin(incoming: &mut IncomingArchive, order: u64) -> Result<(), Cause> {
-        incoming.append(&FORMAT.encode(&CacheHeader { order }))
+    pub fn still_has(&self, top: &CacheTop) -> bool {
+        self.up_to(top).is_some()
     }
 
-    /// Puts a whole archive in place, or says why not. It may evict, and so block.
-    pub fn promote(&self, incoming: IncomingArchive, path: &Path, order: u64) -> Result<(), String> {
+    /// The layers that a run restored, if there is room for one more.
+    fn up_to(&self, top: &CacheTop) -> Option<Vec<Layer>> {
+        let mut stack = stack::open(&self.dir.join(&top.key)).ok()?;
+        stack.truncate(1 + stack.iter().position(|layer| layer.header.id.as_ref() == Some(&top.id))?);
+        Some(stack).filter(|stack| stack.len() <= MAX_LAYERS)
+    }
+
+    pub fn begin(incoming: &mut IncomingArchive) -> Result<(), Cause> {
+        incoming.append(&[b' '; HEADER])
+    }
+
+    /// Puts an archive in place. It may evict, and so block.
+    pub fn promote(&self, incoming: IncomingArchive, path: &Path, order: u64, form: &CacheForm) -> Result<(), NotKept> {
+        let refused = |why: &dyn ToString| NotKept::Refused(why.to_string());
         let leases = lock(&self.leases);
-        match File::open(path).map(|mut file| read_header(&mut file)) {
-            Ok(Ok(CacheHeader { order: kept })) if kept > order => {
-                return Err("a newer commit's cache is there".to_owned());
+        match stack::open(path) {
+            Ok(kept) if kept.last().is_some_and(|top| top.header.order > order) => {
+                return Err(refused(&"a newer commit's cache is there"));
             }
-            Ok(Err(newer @ Unreadable::Newer(_))) => return Err(newer.to_string()),
+            Err(newer @ Unreadable::Newer(_)) => return Err(refused(&newer)),
             _ => {}
         }
+        let under = match form {
+            CacheForm::Layer(top) => self.up_to(top).ok_or(NotKept::MustBeWhole)?,
+            _ => Vec::new(),
+        };
 
         let mut others = self.by_last_use();
-        others.retain(|file| file.path != path);
-        if !self.evict_to_fit(&others, incoming.size(), &leases) {
-            return Err("the caches in use leave no room for it under --cache-max".to_owned());
-        }
-        incoming.keep(path).map_err(|cause| cause.to_string())
+        others.retain(|stored| stored.key != path);
+        let Some(evicted) = self.to_fit(&others, size_of(&under) + incoming.size(), &leases) else {
+            let why = "the caches in use leave no room for it under --cache-max";
+            return Err(if under.is_empty() { refused(&why) } else { NotKept::MustBeWhole });
+        };
+
+        let id = (!matches!(form, CacheForm::Single)).then(util::nonce);
+        let header = Header { order, id, under: under.last().and_then(|layer| layer.header.id.clone()) };
+        header.write_into(incoming.file.as_file()).map_err(|error| refused(&error))?;
+        let kept = match form {
+            CacheForm::Single => incoming.keep(path).map(|()| stack::cut(path, 0)).map_err(|cause| refused(&cause)),
+            _ => put_on(&under, incoming, path),
+        };
+        // Only now, since one of them may have lent its layers.
+        kept.map(|()| self.evict(&evicted))
     }
 
     /// For a limit that has been lowered since the last start.
     pub(super) fn trim(&self) {
-        self.evict_to_fit(&self.by_last_use(), 0, &lock(&self.leases));
+        let leases = lock(&self.leases);
+        self.evict(&self.to_fit(&self.by_last_use(), 0, &leases).unwrap_or_default());
     }
 
-    /// Tells whether `bytes` more now fit under the limit beside `files`. It evicts nothing if they cannot.
-    fn evict_to_fit(&self, files: &[CacheFile], bytes: u64, leases: &Leases) -> bool {
-        let (in_use, idle): (Vec<_>, Vec<_>) = files.iter().partition(|file| leases.contains_key(&file.path));
-        let size_of = |files: &[&CacheFile]| files.iter().map(|file| file.size).sum::<u64>();
-        let Some(room) = self.max.checked_sub(size_of(&in_use) + bytes) else { return false };
-
-        let mut kept = size_of(&idle);
-        for file in idle {
-            if kept > room && fs::remove_file(&file.path).is_ok() {
-                kept -= file.size;
-                let max = show_size(self.max);
-                let size = show_size(file.size);
-                warn!("cache pressure: --cache-max is {max}; evicted the least recently used cache ({size})");
-            }
+    /// Those of `all` that must go for `bytes` more to fit under the limit, unless they cannot.
+    fn to_fit<'a>(&self, all: &'a [Stored], bytes: u64, leases: &Leases) -> Option<Vec<&'a Stored>> {
+        let mut excess = (all.iter().map(|stored| stored.size).sum::<u64>() + bytes).saturating_sub(self.max);
+        let mut idle = all.iter().filter(|stored| !leases.contains_key(&stored.key));
+        let mut chosen = Vec::new();
+        while excess > 0 {
+            let next = idle.next()?;
+            excess = excess.saturating_sub(next.size);
+            chosen.push(next);
         }
-        kept <= room
+        Some(chosen)
+    }
+
+    fn evict(&self, chosen: &[&Stored]) {
+        for stored in chosen.iter().filter(|stored| stored.remove()) {
+            let (max, size) = (show_size(self.max), show_size(stored.size));
+            warn!("cache pressure: --cache-max is {max}; evicted the least recently used cache ({size})");
+        }
     }
 
     pub fn total(&self) -> u64 {
-        self.by_last_use().iter().map(|file| file.size).sum()
+        self.by_last_use().iter().map(|stored| stored.size).sum()
     }
 
-    /// Those that no run is reading, the least recently used first.
-    pub(super) fn idle(&self) -> Vec<PathBuf> {
-        let files = self.by_last_use();
+    /// Those that no run is reading, the least recently used first, each with its share of the disk.
+    pub(super) fn idle(&self) -> Vec<(PathBuf, u64)> {
+        let all = self.by_last_use().into_iter().map(|stored| (stored.key, stored.own_size));
         let leases = lock(&self.leases);
-        files.into_iter().map(|file| file.path).filter(|path| !leases.contains_key(path)).collect()
+        all.filter(|(key, _)| !leases.contains_key(key)).collect()
     }
 
     pub(super) fn remove_if_idle(&self, path: &Path) -> bool {
         let leases = lock(&self.leases);
-        !leases.contains_key(path) && fs::remove_file(path).is_ok()
+        !leases.contains_key(path) && self.by_last_use().iter().any(|stored| stored.key == path && stored.remove())
     }
 
-    fn by_last_use(&self) -> Vec<CacheFile> {
-        let describe = |path: PathBuf| {
-            let metadata = path.metadata().ok()?;
-            Some(CacheFile { path, size: metadata.len(), last_use: metadata.modified().ok()? })
-        };
-        let mut files: Vec<_> = util::entries(&self.dir).filter_map(describe).collect();
-        files.sort_by_key(|file| file.last_use);
-        files
+    fn by_last_use(&self) -> Vec<Stored> {
+        let mut files: Vec<_> = util::entries(&self.dir).collect();
+        files.sort_by_cached_key(|file| file.extension().and_then(|depth| depth.to_str()?.parse::<usize>().ok()));
+
+        let mut all = BTreeMap::new();
+        for file in files {
+            let Ok(metadata) = file.metadata() else { continue };
+            let stored = all.entry(file.with_extension("")).or_insert_with_key(|key| Stored {
+                key: key.clone(),
+                files: Vec::new(),
+                size: 0,
+                own_size: 0,
+                last_use: SystemTime::UNIX_EPOCH,
+            });
+            stored.files.push(file);
+            stored.size += metadata.len();
+            stored.own_size += metadata.blocks() * 512 / metadata.nlink().max(1);
+            stored.last_use = metadata.modified().unwrap_or(stored.last_use);
+        }
+        let mut all: Vec<_> = all.into_values().collect();
+        all.sort_by_key(|stored| stored.last_use);
+        all
     }
 }
 
-/// Leaves the file at the start of the archive.
-fn read_header(file: &mut File) -> Result<CacheHeader, Unreadable> {
-    let mut line = Vec::new();
-    let read = BufReader::new(file.take(1024)).read_until(b'\n', &mut line);
-    read.and_then(|length| file.seek(SeekFrom::Start(length as u64))).map_err(|_| Unreadable::Foreign(1))?;
-    FORMAT.decode(&line)
+fn size_of(stack: &[Layer]) -> u64 {
+    stack.iter().map(|layer| layer.size).sum()
 }
 
-#[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use super::super::Disk;
-    use super::*;
-
-    struct Fixture(Arc<Disk>, tempfile::TempDir);
-
-    impl Fixture {
-        /// With room for two caches.
-        fn new() -> Self {
-            let dir = tempfile::tempdir().unwrap();
-            Self(Disk::open(dir.path(), 0, 2500, &[]).unwrap(), dir)
-        }
-
-        fn path(&self, name: &str) -> PathBuf {
-            self.1.path().join("caches").join(name)
-        }
-
-        fn promote(&self, name: &str, order: u8) -> Result<(), String> {
-            let mut incoming = self.0.incoming().unwrap();
-            Caches::begin(&mut incoming, order.into()).unwrap();
-            incoming.append(&[order; 1000]).unwrap();
-            self.0.caches.promote(incoming, &self.path(name), order.into())?;
-            let time = SystemTime::UNIX_EPOCH + Duration::from_secs(order.into());
-            File::open(self.path(name)).unwrap().set_modified(time).unwrap();
-            Ok(())
-        }
-
-        fn lease(&self, name: &str) -> Lease {
-            self.0.caches.lease(&self.path(name)).unwrap().unwrap()
-        }
-
-        fn kept(&self) -> Vec<&str> {
-            ["a", "b", "c"].into_iter().filter(|name| self.path(name).exists()).collect()
-        }
+/// Layers of another key are shared with it, as hard links.
+fn put_on(under: &[Layer], incoming: IncomingArchive, key: &Path) -> Result<(), NotKept> {
+    let is_borrowed = under.first().is_some_and(|bottom| bottom.path != stack::layer_path(key, 0));
+    if is_borrowed {
+        stack::cut(key, 0);
     }
-
-    fn first_byte(mut lease: Lease) -> u8 {
-        let mut byte = [0];
-        lease.file.read_exact(&mut byte).unwrap();
-        byte[0]
+    incoming.keep(&stack::layer_path(key, under.len())).map_err(|cause| NotKept::Refused(cause.to_string()))?;
+    // The bottom last, so that a crash leaves all of it or none.
+    for (depth, layer) in under.iter().enumerate().rev().filter(|_| is_borrowed) {
+        fs::hard_link(&layer.path, stack::layer_path(key, depth)).map_err(|_| NotKept::MustBeWhole)?;
     }
-
-    #[test]
-    fn an_older_commit_never_replaces_a_newer_ones_cache() {
-        let caches = Fixture::new();
-        caches.promote("a", 2).unwrap();
-        caches.promote("a", 1).unwrap_err();
-        assert_eq!(first_byte(caches.lease("a")), 2);
-    }
-
-    #[test]
-    fn a_lease_keeps_its_content_through_a_promotion() {
-        let caches = Fixture::new();
-        caches.promote("a", 1).unwrap();
-        let lease = caches.lease("a");
-        caches.promote("a", 2).unwrap();
-        assert_eq!(first_byte(lease), 1);
-    }
-
-    #[test]
-    fn the_least_recently_used_goes_first() {
-        let caches = Fixture::new();
-        caches.promote("a", 1).unwrap();
-        caches.promote("b", 2).unwrap();
-        drop(caches.lease("a"));
-        caches.promote("c", 3).unwrap();
-        assert_eq!(caches.kept(), ["a", "c"]);
-    }
-
-    #[test]
-    fn one_in_use_is_never_evicted() {
-        let caches = Fixture::new();
-        caches.promote("a", 1).unwrap();
-        caches.promote("b", 2).unwrap();
-        let _leases = (caches.lease("a"), caches.lease("b"));
-        caches.promote("c", 3).unwrap_err();
-        assert_eq!(caches.kept(), ["a", "b"]);
-    }
-
-    #[test]
-    fn nothing_is_evicted_for_one_that_cannot_fit() {
-        let caches = Fixture::new();
-        caches.promote("a", 1).unwrap();
-        caches.promote("b", 2).unwrap();
-        let _lease = caches.lease("b");
-        let mut large = caches.0.incoming().unwrap();
-        large.append(&[0; 2000]).unwrap();
-
-        caches.0.caches.promote(large, &caches.path("c"), 3).unwrap_err();
-
-        assert_eq!(caches.kept(), ["a", "b"]);
-    }
-
-    #[test]
-    fn a_newer_releases_cache_is_neither_read_nor_overwritten() {
-        let caches = Fixture::new();
-        fs::write(caches.path("a"), "{\"format\":\"knotless-run-cache\",\"version\":2}\n").unwrap();
-        assert!(caches.0.caches.lease(&caches.path("a")).is_err());
-        caches.promote("a", 1).unwrap_err();
-    }
+    stack::cut(key, under.len() + 1);
+    let _ = fs::remove_file(key);
+    Ok(())
 }

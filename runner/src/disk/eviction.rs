@@ -8,7 +8,7 @@ use knotless_core::cause::Cause;
 use knotless_core::units::show_size;
 use tracing::warn;
 
-use super::Disk;
+use super::{CHECKOUT, Disk};
 use crate::util::{self, lock};
 
 pub(super) struct Evictable {
@@ -29,6 +29,7 @@ pub enum Reach {
 
 #[derive(Clone, Copy)]
 enum Kind {
+    Checkout,
     Cache,
     Mirror,
     Run,
@@ -37,13 +38,18 @@ enum Kind {
 impl Disk {
     /// The least missed first. Each folder is listed once, and only when it is reached.
     pub(super) fn evictable(&self, reach: Reach) -> impl Iterator<Item = Evictable> {
-        let caches = iter::once_with(|| self.caches.idle()).flatten().map(|path| (Kind::Cache, path));
+        let is_checkout =
+            |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(CHECKOUT));
+        let checkouts = util::entries(&self.work()).filter(is_checkout).map(|path| (Kind::Checkout, path));
+        let caches = iter::once_with(|| self.caches.idle()).flatten();
+        let caches = caches.map(|(path, size)| Evictable { kind: Kind::Cache, path, size });
         let mirrors = iter::once_with(|| util::entries(&self.root.join("mirrors"))).flatten();
         let unwatched = mirrors.filter(|path| !self.in_use.contains(path)).map(|path| (Kind::Mirror, path));
         let history = (reach == Reach::History).then_some(&self.history);
         let runs = history.into_iter().flat_map(|history| history.evictable()).map(|path| (Kind::Run, path));
 
-        caches.chain(unwatched).chain(runs).map(|(kind, path)| Evictable { kind, size: size_on_disk(&path), path })
+        let measure = |(kind, path): (Kind, PathBuf)| Evictable { kind, size: size_on_disk(&path), path };
+        checkouts.map(measure).chain(caches).chain(unwatched.chain(runs).map(measure))
     }
 
     pub(super) fn evict_for(&self, bytes: u64, reach: Reach) -> Result<(), Cause> {
@@ -70,6 +76,7 @@ impl Disk {
 
     fn remove(&self, item: &Evictable) -> bool {
         match item.kind {
+            Kind::Checkout => fs::remove_file(&item.path).is_ok(),
             Kind::Cache => self.caches.remove_if_idle(&item.path),
             Kind::Mirror | Kind::Run => fs::remove_dir_all(&item.path).is_ok(),
         }
@@ -96,6 +103,7 @@ fn size_on_disk(path: &Path) -> u64 {
 impl fmt::Display for Evictable {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.kind {
+            Kind::Checkout => f.write_str("a checkout that was kept for other workflows"),
             Kind::Cache => write!(f, "the least recently used cache ({})", show_size(self.size)),
             Kind::Mirror => f.write_str("the mirror of a repository that is no longer watched"),
             Kind::Run => f.write_str("the oldest run's log and artifacts"),
@@ -168,6 +176,17 @@ mod tests {
         let (disk, _dir) = filled(0);
         assert_eq!(disk.reclaimable(Reach::History).await / MIB, 3);
         assert_eq!(disk.reclaimable(Reach::Derived).await / MIB, 2);
+    }
+
+    #[test]
+    fn a_shared_checkout_goes_before_all_else() {
+        let (disk, _dir) = filled(0);
+        let checkout = disk.place_for_checkout();
+        fs::write(&checkout, "archive").unwrap();
+
+        assert!(disk.remove(&disk.evictable(Reach::Derived).next().unwrap()));
+
+        assert!(!checkout.exists());
     }
 
     #[test]

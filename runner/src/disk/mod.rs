@@ -13,12 +13,14 @@ use knotless_core::cause::Cause;
 use tempfile::NamedTempFile;
 use tokio::task::spawn_blocking;
 
-pub use self::caches::{CacheKey, Caches};
+pub use self::caches::{CacheForm, CacheKey, CacheTop, Caches, NotKept};
 pub use self::eviction::Reach;
 pub use self::history::{EndedCheck, History, RunDir};
 use crate::util::{self, host_failure};
 
 pub const FOLDERS: [&str; 4] = ["work", "mirrors", "caches", "runs"];
+/// How the name of a checkout that runs share begins.
+const CHECKOUT: &str = "checkout-";
 /// Free space is looked at again after this much of logs and archives.
 const STRIDE: u64 = 1 << 20;
 
@@ -58,6 +60,11 @@ impl Disk {
 
     pub fn work(&self) -> PathBuf {
         self.root.join("work")
+    }
+
+    /// For an archive that can be made again. It is the first to be evicted.
+    pub fn place_for_checkout(&self) -> PathBuf {
+        self.work().join(format!("{CHECKOUT}{}", util::nonce()))
     }
 
     pub fn mirror(&self, repository: &str) -> PathBuf {

@@ -12,6 +12,7 @@ mod runner;
 mod runs;
 mod signals;
 mod slots;
+pub mod source;
 mod task;
 
 use std::sync::Arc;

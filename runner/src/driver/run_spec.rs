@@ -1,18 +1,18 @@
 //! Gathering what a run needs: its secrets, its caches, earlier artifacts and its checkout.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use futures::future::BoxFuture;
 use knotless_core::cause::Cause;
 use knotless_core::check::{Check, Event};
 use knotless_core::engine::RunOrder;
 use knotless_core::oid::short_ref;
 
 use super::repository::Repository;
-use crate::disk::{CacheKey, Disk};
-use crate::mirror::checkout::{self, MirrorCheckout};
-use crate::run::{CachePlan, Checkout, CheckoutSource, Resumed, RunSpec, Standing};
+use super::source::GitSource;
+use crate::disk::CacheKey;
+use crate::mirror::checkout::MirrorCheckout;
+use crate::run::{CachePlan, Resumed, RunSpec, Standing};
 use crate::secrets::Granted;
 
 pub async fn make(
@@ -20,9 +20,7 @@ pub async fn make(
     mut order: RunOrder,
     standing: Option<Standing>,
 ) -> Result<RunSpec, Cause> {
-    let mirror = repository.mirror();
-    let checkout =
-        MirrorCheckout { git: mirror.git.clone(), refs: mirror.code_refs(), commit: order.source.commit.clone() };
+    let source = source(repository, &order);
     let granted = match order.secrets.take() {
         Some(scope) => repository.grant(scope).await,
         None => Ok(Granted::new()),
@@ -36,7 +34,7 @@ pub async fn make(
 
     Ok(RunSpec {
         repository: repository.remotes().code.slug(),
-        checkout: Box::new(checkout),
+        checkout: Box::new(source),
         cache: cache_plan(repository, &order, &secrets),
         inputs: inputs.collect::<Result<_, _>>()?,
         artifacts: repository.run_dir(&order.check).artifacts(),
@@ -50,10 +48,17 @@ pub async fn make(
     })
 }
 
-impl CheckoutSource for MirrorCheckout {
-    fn prepare<'a>(&'a self, disk: &'a Arc<Disk>, dir: &'a Path) -> BoxFuture<'a, Result<Checkout, Cause>> {
-        Box::pin(async { checkout::prepare(self, disk, dir).await.map(|(archive, notes)| Checkout { archive, notes }) })
-    }
+fn source(repository: &Arc<Repository>, order: &RunOrder) -> GitSource {
+    let mirror = repository.mirror();
+    let checkout = MirrorCheckout {
+        git: mirror.git.clone(),
+        refs: mirror.code_refs(),
+        default_branch: order.default_branch.as_ref().map(ToString::to_string),
+        commit: order.source.commit.clone(),
+        branch: order.check.target.pushed_ref().map(ToString::to_string),
+    };
+    let repository = repository.clone();
+    GitSource::new(checkout, move || repository.mirror().is_ready().then(|| repository.mirror().code_refs()))
 }
 
 fn input(repository: &Repository, earlier: &Check, is_resumed: bool) -> Result<(String, PathBuf), Cause> {

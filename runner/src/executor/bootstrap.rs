@@ -9,6 +9,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use knotless_agent::protocol;
 use knotless_agent::wire::{self, HEADER, Header};
 use knotless_core::cause::Cause;
@@ -20,6 +22,7 @@ use crate::awake::{Stopwatch, timeout};
 pub const AGENT_DIR: &str = "/.knotless";
 pub const WORK_DIR: &str = "/work";
 const EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent"));
+const EMBEDDED_GZIPPED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.gz"));
 const LACKS: &str = "knotless-lacks ";
 /// For each exchange of the handshake.
 const ANSWER_WITHIN: Duration = Duration::from_secs(15);
@@ -29,6 +32,8 @@ pub const FOREIGN: &str = "the agent speaks another version of the protocol; reb
 
 pub struct Agent {
     pub binary: Cow<'static, [u8]>,
+    /// For an image that has `gzip`.
+    gzipped: Cow<'static, [u8]>,
     /// As the node label `kubernetes.io/arch` has it.
     pub arch: &'static str,
 }
@@ -55,7 +60,8 @@ impl Agent {
             Some([0xf3, 0]) => "riscv64",
             _ => bail!("the agent (--agent) is not a Linux program for an architecture that Kubernetes knows"),
         };
-        Ok(Self { binary, arch })
+        let gzipped = if file.is_some() { gzip(&binary)?.into() } else { Cow::Borrowed(EMBEDDED_GZIPPED) };
+        Ok(Self { binary, gzipped, arch })
     }
 
     /// The script of each exec.
@@ -63,13 +69,15 @@ impl Agent {
     /// The whole agent fits in the buffers on the way, so only the far end can tell that a slow upload moves. It does
     /// where the image has `sleep` and `wc`. The loop's own shell prints, so that nothing does once that has ended.
     pub fn relay_script(&self) -> String {
-        let size = self.binary.len();
+        let (size, gzipped) = (self.binary.len(), self.gzipped.len());
         format!(
             "cd {AGENT_DIR} || exit; if [ -x agent ]; then echo knotless-has-agent; exec ./agent relay {AGENT_DIR}; fi; \
-             echo knotless-wants-agent; \
+             if command -v gzip >/dev/null; then echo knotless-wants-gzipped; size={gzipped} new=new$$; \
+             else echo knotless-wants-agent; size={size} new=upload$$; fi; \
              while sleep 2 >/dev/null && got=$(wc -c <upload$$) && echo $got; do :; done 2>/dev/null & \
-             head -c {size} >upload$$; {{ kill $!; wait $!; }} 2>/dev/null; echo knotless-has-agent; \
-             chmod 755 upload$$ && exec ./upload$$ install {AGENT_DIR} {size}"
+             head -c $size >upload$$; {{ kill $!; wait $!; }} 2>/dev/null; echo knotless-has-agent; \
+             [ $new = upload$$ ] || gzip -d <upload$$ >$new || exit; \
+             chmod 755 $new && exec ./$new install {AGENT_DIR} {size}"
         )
     }
 
@@ -82,14 +90,21 @@ impl Agent {
     }
 
     async fn upload_if_wanted(&self, pipe: &mut Pipe) -> io::Result<()> {
-        match timeout(ANSWER_WITHIN, read_line(&mut pipe.read)).await??.as_str() {
+        let wanted = match timeout(ANSWER_WITHIN, read_line(&mut pipe.read)).await??.as_str() {
             "knotless-has-agent" => return Ok(()),
-            "knotless-wants-agent" => {}
+            "knotless-wants-agent" => &self.binary,
+            "knotless-wants-gzipped" => &self.gzipped,
             _ => return Err(io::Error::other("the stream ended before the container answered")),
-        }
+        };
         // Nothing more may be sent before it has all: busybox's `head` reads ahead.
-        tokio::try_join!(pipe.write.write_all(&self.binary), follow_upload(&mut pipe.read, UPLOAD_SILENCE)).map(drop)
+        tokio::try_join!(pipe.write.write_all(wanted), follow_upload(&mut pipe.read, UPLOAD_SILENCE)).map(drop)
     }
+}
+
+fn gzip(bytes: &[u8]) -> io::Result<Vec<u8>> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+    io::Write::write_all(&mut encoder, bytes)?;
+    encoder.finish()
 }
 
 async fn follow_upload(reports: &mut (impl AsyncBufRead + Unpin), silence: Duration) -> io::Result<()> {
@@ -124,14 +139,15 @@ pub async fn greet(mut pipe: Pipe) -> Result<Pipe, String> {
 
 async fn read_greeting(pipe: &mut Pipe) -> io::Result<Option<Greeting>> {
     let foreign = || wire::invalid(FOREIGN);
-    match read_header(pipe).await? {
+    let is_current = match read_header(pipe).await? {
         Header::Hello { version: 1 } => return Ok(None),
-        Header::Hello { version } if version == u64::from(protocol::VERSION) => {}
+        Header::Hello { version: 2 } => false,
+        Header::Hello { version } if version == u64::from(protocol::VERSION) => true,
         _ => return Err(foreign()),
-    }
+    };
     match (read_header(pipe).await?, read_header(pipe).await?) {
         (Header::NextCommand(next_command), Header::FirstEvent(first_event)) => {
-            Ok(Some(Greeting { next_command, first_event }))
+            Ok(Some(Greeting { is_current, next_command, first_event }))
         }
         _ => Err(foreign()),
     }
@@ -190,6 +206,30 @@ mod tests {
         tokio::spawn(async move { while far.write_all(b"4096\n").await.is_ok() {} });
 
         assert!(follow_upload(&mut tokio::io::BufReader::new(near), Duration::from_millis(20)).await.is_err());
+    }
+
+    #[tokio::test]
+    async fn the_agent_arrives_whole_with_gzip_and_without() {
+        let program = b"#!/bin/sh\necho arrived\n";
+        let agent = Agent { binary: program.into(), gzipped: gzip(program).unwrap().into(), arch: "" };
+        for tools in [&["head", "chmod"][..], &["head", "chmod", "gzip"]] {
+            let dir = tempfile::tempdir().unwrap();
+            for tool in tools {
+                let found = std::env::split_paths(&std::env::var_os("PATH").unwrap())
+                    .map(|folder| folder.join(tool))
+                    .find(|path| path.exists());
+                std::os::unix::fs::symlink(found.unwrap(), dir.path().join(tool)).unwrap();
+            }
+            let script = agent.relay_script().replace(AGENT_DIR, dir.path().to_str().unwrap());
+            let mut shell = tokio::process::Command::new("/bin/sh");
+            let mut pipe = Pipe::through(shell.env("PATH", dir.path()).args(["-c", &script])).unwrap();
+
+            agent.upload_if_wanted(&mut pipe).await.unwrap();
+
+            assert_eq!(read_line(&mut pipe.read).await.unwrap(), "arrived");
+            let is_unpacked = |path: std::path::PathBuf| path.file_name().unwrap().to_string_lossy().starts_with("new");
+            assert_eq!(crate::util::entries(dir.path()).any(is_unpacked), tools.contains(&"gzip"));
+        }
     }
 
     #[tokio::test]

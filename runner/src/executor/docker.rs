@@ -60,7 +60,7 @@ impl Container {
             self.create().await.map_err(failed)?;
             self.is_made.store(true, Ordering::SeqCst);
         }
-        in_time(call(["cp", "-", &format!("{name}:/")], &folders())).await.map_err(failed)?;
+        in_time(call(["cp", "-", &format!("{name}:/")], &folders(self.config.flags.run_as))).await.map_err(failed)?;
         docker(["start", name]).await.map_err(failed)?;
         info!("container {name} started for {}", self.spec.check);
         self.reattach().await
@@ -106,6 +106,9 @@ impl Container {
         if let Some(memory) = &size.memory {
             args.extend([format!("--memory={}", memory.bytes), format!("--memory-swap={}", memory.bytes)]);
         }
+        // Without a size it may take half of the machine's memory, as the machine's own may.
+        let shm_size = size.memory.as_ref().map(|memory| format!(",size={}", memory.bytes)).unwrap_or_default();
+        args.push(format!("--tmpfs=/dev/shm:mode=1777{shm_size}"));
         if let Some(uid) = flags.run_as {
             args.extend([
                 format!("--user={uid}:{uid}"),
@@ -196,12 +199,14 @@ fn is_missing(why: &str) -> bool {
 }
 
 /// Copied in, since the folders that Docker makes are root's alone.
-fn folders() -> Vec<u8> {
+fn folders(owner: Option<u32>) -> Vec<u8> {
     let mut archive = tar::Builder::new(Vec::new());
     for folder in [AGENT_DIR, WORK_DIR] {
         let mut header = tar::Header::new_gnu();
         header.set_entry_type(tar::EntryType::Directory);
         header.set_mode(0o777);
+        header.set_uid(owner.unwrap_or(0).into());
+        header.set_gid(owner.unwrap_or(0).into());
         header.set_size(0);
         archive.append_data(&mut header, &folder[1..], std::io::empty()).expect("writing to memory");
     }

@@ -24,6 +24,8 @@ pub struct Pipe {
 /// Where the conversation with an agent stands.
 #[derive(Clone, Copy)]
 pub struct Greeting {
+    /// An older agent has no `origin`, and knows no layers.
+    pub is_current: bool,
     pub next_command: u64,
     /// The oldest that it still has.
     pub first_event: u64,

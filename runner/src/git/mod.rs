@@ -12,12 +12,13 @@ use std::process::{Output, Stdio};
 use std::time::Duration;
 use std::{fs, io};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use knotless_core::oid::Oid;
 use knotless_core::units::show_duration;
 use rustix::process::{Pid, Resource, Rlimit, Signal};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
-use tokio::process::{Child, Command};
+use tokio::process::{Child, ChildStdin, Command};
+use tokio::sync::mpsc;
 
 pub use self::patience::Patience;
 pub use self::remote::Remote;
@@ -151,6 +152,17 @@ impl Call {
         self
     }
 
+    /// For more than should pass through our memory.
+    pub fn input_from(mut self, file: fs::File) -> Self {
+        self.command.stdin(file);
+        self
+    }
+
+    pub fn output_to(mut self, file: fs::File) -> Self {
+        self.command.stdout(file);
+        self
+    }
+
     pub fn patience(mut self, patience: Patience) -> Self {
         self.patience = patience;
         self
@@ -177,15 +189,9 @@ impl Call {
 
         let runs_out = self.patience.runs_out(child.id());
         let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-        let feed = async {
-            if let Some(mut stdin) = stdin {
-                // A git that stops reading says why in its status.
-                let _ = stdin.write_all(&self.input).await;
-            }
-            Ok(())
-        };
         let all = async {
-            let ((), stdout, stderr) = tokio::try_join!(feed, read_bounded(stdout), read_bounded(stderr))?;
+            let ((), stdout, stderr) =
+                tokio::try_join!(feed(stdin, &self.input), read_bounded(stdout), read_bounded(stderr))?;
             anyhow::Ok(Output { status: child.wait().await?, stdout, stderr })
         };
         tokio::select! {
@@ -193,6 +199,29 @@ impl Call {
             output = all => output,
             limit = runs_out => Err(Overrun::Time(limit).into()),
         }
+    }
+
+    /// Passes its output on in pieces, for as long as the taker needs.
+    pub async fn stream(mut self, pieces: &mpsc::Sender<Vec<u8>>, piece: usize) -> Result<()> {
+        self.command.stderr(Stdio::null());
+        let mut process = Process { child: self.spawn()?, grouped: self.grouped };
+        let (stdin, mut stdout) =
+            (process.child.stdin.take(), process.child.stdout.take().context("it has no output")?);
+        let pass_on = async {
+            loop {
+                let mut bytes = Vec::with_capacity(piece);
+                while bytes.len() < piece && stdout.read_buf(&mut bytes).await? > 0 {}
+                if bytes.is_empty() {
+                    return anyhow::Ok(());
+                }
+                pieces.send(bytes).await?;
+            }
+        };
+        tokio::try_join!(feed(stdin, &self.input), pass_on)?;
+
+        let status = process.child.wait().await?;
+        ensure!(status.success(), "git ended with {status}");
+        Ok(())
     }
 
     pub async fn bytes(self) -> Result<Vec<u8>> {
@@ -238,6 +267,14 @@ fn limit_files(child: &Child, bytes: u64) {
         // It fails only if git has ended, or its limit is lower already.
         let _ = rustix::process::prlimit(Some(pid), resource, Rlimit { current: Some(most), maximum: Some(most) });
     }
+}
+
+async fn feed(stdin: Option<ChildStdin>, input: &[u8]) -> Result<()> {
+    if let Some(mut stdin) = stdin {
+        // A git that stops reading says why in its status.
+        let _ = stdin.write_all(input).await;
+    }
+    Ok(())
 }
 
 async fn read_bounded(stream: Option<impl AsyncRead + Unpin>) -> Result<Vec<u8>> {

@@ -12,30 +12,61 @@ use knotless_core::cause::Cause;
 use knotless_core::oid::Oid;
 use knotless_core::text;
 use knotless_core::units::show_size;
+use knotless_core::workflow::History;
 use tar::{EntryType, Header};
 
 use crate::disk::{Disk, Reach};
 use crate::git::{Git, Listing};
-use crate::util::host_failure;
+use crate::util::{self, host_failure};
 
-const SETTINGS: &str = "[core]\n\tfilemode = true\n\tbare = false\n";
-const SUBMODULE: &[u8] = b"160000";
+mod clone;
+mod history;
+
+const SUBMODULE: &str = "160000";
 
 pub struct MirrorCheckout {
     pub git: Git,
     /// The branches and tags that the checkout is to have.
     pub refs: Arc<Listing>,
+    pub default_branch: Option<String>,
     pub commit: Oid,
+    /// The full ref that it is on. Unless that is a branch, `HEAD` is detached.
+    pub branch: Option<String>,
 }
 
-/// Gives the archive, and notes for the log on what it lacks.
-pub async fn prepare(source: &MirrorCheckout, disk: &Arc<Disk>, dir: &Path) -> Result<(PathBuf, Vec<String>), Cause> {
+pub struct Prepared {
+    pub archive: PathBuf,
+    /// For the log: what it lacks.
+    pub notes: Vec<String>,
+    pub needs_origin: bool,
+}
+
+impl MirrorCheckout {
+    /// The same for any two that would be made alike.
+    pub fn key(&self) -> String {
+        let Self { git, refs, default_branch, commit, branch } = self;
+        util::digest(&format!("{:?} {commit} {branch:?} {default_branch:?} {:?}", git.dir, refs.refs))
+    }
+
+    /// What all of its history is reached from, a line each.
+    fn tips(&self) -> String {
+        self.refs.refs.values().chain([&self.commit]).map(|oid| format!("{oid}\n")).collect()
+    }
+}
+
+pub async fn prepare(
+    source: &MirrorCheckout,
+    wanted: History,
+    disk: &Arc<Disk>,
+    dir: &Path,
+) -> Result<Prepared, Cause> {
     let failed = |error: anyhow::Error| host_failure("cannot make the checkout", &error);
     let list = source.git.call(["ls-tree", "-r", "-t", "-z", "-l", source.commit.as_str()]);
-    let listing = list.bytes().await.map_err(failed)?;
+    let (listing, old) = tokio::try_join!(list.bytes(), history::size_if_large(source)).map_err(failed)?;
+    let (left_out, sent) = if wanted == History::Full { (None, old) } else { (old, None) };
 
     // The files take whole blocks, and the archive is about as large again.
-    let needed = tracked(&listing).map(|entry| 2 * entry.size + 4096).fold(0, u64::saturating_add);
+    let needed = tracked(&listing).map(|entry| 2 * entry.size + 4096).fold(2 * sent.unwrap_or(0), u64::saturating_add);
     if let Err(cause) = disk.make_room(needed).await {
         let is_too_large = needed > disk.free().saturating_add(disk.reclaimable(Reach::History).await);
         return Err(if is_too_large {
@@ -45,46 +76,39 @@ pub async fn prepare(source: &MirrorCheckout, disk: &Arc<Disk>, dir: &Path) -> R
         });
     }
 
-    let tree = dir.join("tree");
-    lay_out(source, &tree).await.map_err(failed)?;
+    let tree = dir.join(format!("tree-{}", util::nonce()));
+    lay_out(source, &tree, left_out.map(|_| &listing[..])).await.map_err(failed)?;
 
     let archive = dir.join("checkout.tar.zst");
     let packed = tokio::task::spawn_blocking(move || {
-        let packed = pack(&tree, &listing, &archive).map(|()| (archive, notes(&tree, &listing)));
+        let notes = left_out.map(history::note).into_iter().chain(notes(&tree, &listing)).collect();
+        let packed = pack(&tree, &listing, &archive);
         tokio::task::spawn_blocking(move || fs::remove_dir_all(tree));
-        packed
+        packed.map(|()| Prepared { archive, notes, needs_origin: left_out.is_some() })
     });
     packed.await.map_err(|error| failed(error.into()))?.map_err(|error| failed(error.into()))
 }
 
-/// It has objects reachable from the branches, the tags and the commit, so none of the records, and no remote.
-async fn lay_out(source: &MirrorCheckout, tree: &Path) -> Result<()> {
+/// It has objects reachable from the branches, the tags and the commit, so none of the records. Of all blobs it may
+/// have `only` those in a listing.
+async fn lay_out(source: &MirrorCheckout, tree: &Path, only: Option<&[u8]>) -> Result<()> {
     let git = Git { dir: tree.join(".git"), interactive: false };
-    let commit = &source.commit;
-    git.lay_out(commit.is_sha256(), SETTINGS, commit.as_str())?;
+    clone::lay_out(&git, source, only.is_some())?;
     git.borrow_from(std::slice::from_ref(&source.git.dir))?;
 
-    let mut packed_refs = String::new();
-    let mut tips = format!("{commit}\n");
-    for (name, oid) in &source.refs.refs {
-        let name =
-            name.strip_prefix("refs/heads/").map_or(name.clone(), |branch| format!("refs/remotes/origin/{branch}"));
-        packed_refs += &format!("{oid} {name}\n");
-        tips += &format!("{oid}\n");
-    }
-    fs::write(git.dir.join("packed-refs"), packed_refs)?;
-
-    let history =
-        git.call(["pack-objects", "--quiet", "--revs", "--delta-base-offset", "--compression=1", "--threads=1"]);
-    let history = history.args([git.dir.join("objects/pack/pack")]).input(tips);
-    let files = git.call(["-c", "core.attributesFile=/dev/null", "read-tree", "--reset", "-u", commit.as_str()]);
-    let files = files.env("GIT_WORK_TREE", tree);
-    tokio::try_join!(history.without_user_config().bytes(), files.without_user_config().bytes())?;
+    let blobs = only.map(|listing| tracked(listing).filter(|entry| entry.kind == "blob").map(|entry| entry.id));
+    let files = git.call(["-c", "core.attributesFile=/dev/null", "read-tree", "--reset", "-u", source.commit.as_str()]);
+    // The agent knows only this version.
+    let files = files.env("GIT_WORK_TREE", tree).env("GIT_INDEX_VERSION", "2");
+    let packs = git.dir.join("objects/pack");
+    tokio::try_join!(history::pack(source, &packs, blobs), files.without_user_config().bytes())?;
     Ok(fs::remove_file(git.dir.join("objects/info/alternates"))?)
 }
 
 struct Tracked<'a> {
-    mode: &'a [u8],
+    mode: &'a str,
+    kind: &'a str,
+    id: &'a str,
     size: u64,
     path: &'a Path,
 }
@@ -92,8 +116,9 @@ struct Tracked<'a> {
 fn tracked(listing: &[u8]) -> impl Iterator<Item = Tracked<'_>> {
     listing.split(|&byte| byte == 0).filter_map(|line| {
         let (about, path) = line.split_at(line.iter().position(|&byte| byte == b'\t')?);
-        let size = str::from_utf8(about).ok()?.rsplit(' ').next()?.parse().unwrap_or(0);
-        Some(Tracked { mode: about.get(..6)?, size, path: Path::new(OsStr::from_bytes(&path[1..])) })
+        let mut words = str::from_utf8(about).ok()?.split_whitespace();
+        let (mode, kind, id, size) = (words.next()?, words.next()?, words.next()?, words.next()?.parse().unwrap_or(0));
+        Some(Tracked { mode, kind, id, size, path: Path::new(OsStr::from_bytes(&path[1..])) })
     })
 }
 
@@ -114,7 +139,7 @@ fn add(builder: &mut tar::Builder<impl Write>, tree: &Path, folder: &Path) -> io
         let name = folder.join(entry.file_name());
         let kind = entry.file_type()?;
         if kind.is_dir() {
-            builder.append_data(&mut header(EntryType::Directory, 0o755, 0), &name, io::empty())?;
+            builder.append_data(&mut header(EntryType::Directory, 0o777, 0), &name, io::empty())?;
             add(builder, tree, &name)?;
         } else if kind.is_symlink() {
             knotless_agent::tar_link(
@@ -126,8 +151,8 @@ fn add(builder: &mut tar::Builder<impl Write>, tree: &Path, folder: &Path) -> io
         } else {
             let file = File::open(entry.path())?;
             let metadata = file.metadata()?;
-            // Git knows one bit, and the rest here is the runner's umask.
-            let mode = if metadata.permissions().mode() & 0o100 == 0 { 0o644 } else { 0o755 };
+            // The owner's bits are git's choice. The rest is for the sandbox's umask to say, and not for the runner's.
+            let mode = (metadata.permissions().mode() >> 6 & 0o7) * 0o111;
             builder.append_data(&mut header(EntryType::Regular, mode, metadata.len()), &name, file)?;
         }
     }
@@ -147,7 +172,7 @@ fn notes(tree: &Path, listing: &[u8]) -> Vec<String> {
     let submodules: Vec<_> = submodules.map(|entry| entry.path.display().to_string()).collect();
 
     let attributes = |entry: &Tracked| {
-        entry.mode.starts_with(b"100") && entry.size < 1 << 20 && entry.path.ends_with(".gitattributes")
+        entry.mode.starts_with("100") && entry.size < 1 << 20 && entry.path.ends_with(".gitattributes")
     };
     let has_lfs =
         |entry: Tracked| fs::read_to_string(tree.join(entry.path)).is_ok_and(|text| text.contains("filter=lfs"));

@@ -10,6 +10,7 @@ mod history;
 mod housekeeping;
 mod merge;
 mod objects;
+pub mod origin;
 #[cfg(test)]
 pub mod testing;
 #[cfg(test)]

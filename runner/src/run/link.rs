@@ -73,16 +73,12 @@ impl Link {
         self.shared.to_write.notify_one();
     }
 
-    /// Never waits, so the run can always go on to read. Bulk data asks for room first.
-    pub fn send(&self, command: Command) {
-        lock(&self.shared.outbox).push(&command);
-        self.shared.to_write.notify_one();
+    pub fn sender(&self) -> Sender {
+        Sender(self.shared.clone())
     }
 
-    pub async fn room(&self) {
-        while lock(&self.shared.outbox).is_full() {
-            self.shared.room.notified().await;
-        }
+    pub fn send(&self, command: Command) {
+        self.sender().send(command);
     }
 
     /// The end of a stream is no event: only the transport can tell whether there will be another.
@@ -90,6 +86,22 @@ impl Link {
         match self.events.recv().await {
             Some(event) => event,
             None => std::future::pending().await,
+        }
+    }
+}
+
+pub struct Sender(Arc<Shared>);
+
+impl Sender {
+    /// Never waits, so the run can always go on to read. Bulk data asks for room first.
+    pub fn send(&self, command: Command) {
+        lock(&self.0.outbox).push(&command);
+        self.0.to_write.notify_one();
+    }
+
+    pub async fn room(&self) {
+        while lock(&self.0.outbox).is_full() {
+            self.0.room.notified().await;
         }
     }
 }

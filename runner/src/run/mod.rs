@@ -1,11 +1,13 @@
 //! One run, from its spec to its outcome. It is the same whatever the executor, and for `try` as for a check.
 
+mod cache;
 mod checkout;
 mod cleanup;
 mod company;
 mod link;
 pub mod log;
 mod loss;
+mod origin;
 mod output;
 mod policy;
 mod resuming;
@@ -23,17 +25,18 @@ use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use knotless_agent::protocol::{Command, Event, Setup};
+use knotless_agent::protocol::{Command, Event, GRACE, Setup};
 use knotless_core::cause::{Cause, Verdict};
 use knotless_core::check::{Phase, Span, Status};
 use knotless_core::{text, time};
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::{Notify, watch};
 
-use self::checkout::PendingCheckout;
+use self::checkout::{Checkouts, PendingCheckout};
 pub use self::cleanup::Cleanup;
 use self::cleanup::WorkFolder;
 use self::company::{Company, Seat};
 use self::link::{Link, Transport};
+use self::origin::Questions;
 use self::output::LogState;
 pub use self::output::say_log_is_cut;
 use self::policy::Probe;
@@ -56,14 +59,13 @@ const TRANSFERS: Duration = Duration::from_secs(3600);
 pub struct RunContext {
     pub backend: Backend,
     pub disk: Arc<Disk>,
-    /// Making a checkout is all CPU and disk, so more at once would only take more memory.
-    checkouts: Semaphore,
+    checkouts: Checkouts,
     company: Company,
 }
 
 impl RunContext {
     pub fn new(backend: Backend, disk: Arc<Disk>) -> Self {
-        Self { backend, disk, checkouts: Semaphore::new(2), company: Company::default() }
+        Self { backend, disk, checkouts: Checkouts::default(), company: Company::default() }
     }
 }
 
@@ -101,6 +103,8 @@ pub async fn run(
         memory,
         seat: &seat,
         probe: Probe::Unsent,
+        is_agent_current: false,
+        questions: Questions::default(),
         moved: watch::Sender::default(),
         link,
         backlog: VecDeque::new(),
@@ -111,10 +115,12 @@ pub async fn run(
 
     let ordered = Notify::new();
     let (checkout, making) = checkout::pending(context, spec, &dir.0, &ordered);
+    let origin = origin::serve(&*spec.checkout, &dir.0, run.questions.latest.subscribe(), run.link.sender());
     let mut outcome = tokio::select! {
         biased;
         outcome = Box::pin(run.execute(&sandbox, &mut transport, checkout, budget)) => outcome,
         outcome = making => outcome,
+        never = origin => match never {},
     };
 
     match &mut outcome {
@@ -164,6 +170,8 @@ struct Run<'a> {
     memory: Option<String>,
     seat: &'a OnceLock<Seat>,
     probe: Probe,
+    is_agent_current: bool,
+    questions: Questions,
     /// The bytes of all its transfers.
     moved: watch::Sender<u64>,
     link: Link,
@@ -209,6 +217,10 @@ impl Run<'_> {
         let can_be_resumed = pipe.greeting.is_some();
         if !can_be_resumed {
             self.probe = Probe::Impossible;
+        }
+        self.is_agent_current = pipe.greeting.is_some_and(|greeting| greeting.is_current);
+        if !self.is_agent_current && resume.is_none() {
+            self.note("the agent given by --agent is older than this runner: it has no origin, and ignores #! lines");
         }
         self.memory = self.memory.take().or_else(|| sandbox.memory_limit());
         transport.attach(pipe);
@@ -327,6 +339,7 @@ impl Run<'_> {
             artifacts: workflow.artifacts.clone(),
             artifacts_token: (!workflow.after.is_empty()).then(util::nonce),
             may_be_resumed: self.reporter.first_needed().is_some(),
+            origin_path: origin::path(self.spec),
         }
     }
 
@@ -362,7 +375,7 @@ async fn handing_over(mut signal: watch::Receiver<Signal>) {
 async fn overdue(mut signal: watch::Receiver<Signal>) -> Verdict {
     let verdict = cancelled(&mut signal).await;
     let _ = timeout(STOP_WITHIN, signal.wait_for(|signal| signal.draining)).await;
-    sleep(HURRY).await;
+    sleep(GRACE + HURRY).await;
     verdict
 }
 

@@ -64,6 +64,8 @@ impl Run<'_> {
                         show_size(bytes)
                     ));
                 }
+                Event::Asking { id, bytes } => self.asking(id, &bytes)?,
+                Event::Asked { id, request } => self.asked(id, request),
                 Event::Fenced => {
                     self.fenced();
                     return Ok(Event::Fenced);
@@ -141,7 +143,7 @@ impl Run<'_> {
 /// Roughly what it takes of the agent's window.
 fn weight(event: &Event) -> usize {
     match event {
-        Event::Output(bytes) | Event::Chunk(bytes) => HEADER + bytes.len(),
+        Event::Output(bytes) | Event::Chunk(bytes) | Event::Asking { bytes, .. } => HEADER + bytes.len(),
         _ => HEADER,
     }
 }

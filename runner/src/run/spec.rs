@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
+use knotless_agent::protocol::GitRequest;
 use knotless_core::board::Source;
 use knotless_core::cause::{Cause, Verdict};
 use knotless_core::check::{Check, CheckId};
 use knotless_core::names::SandboxName;
-use knotless_core::workflow::Workflow;
-use tokio::sync::watch;
+use knotless_core::workflow::{History, Workflow};
+use tokio::sync::{mpsc, watch};
 
 use super::Standing;
 use crate::disk::Disk;
@@ -53,14 +54,31 @@ pub struct Resumed {
 
 /// Whatever has the files that a run works on.
 pub trait CheckoutSource: Send + Sync {
+    /// Runs whose sources have the same share one checkout.
+    fn key(&self) -> String;
     /// Packs them in `dir`, which is the run's own. The future may be dropped at any point.
-    fn prepare<'a>(&'a self, disk: &'a Arc<Disk>, dir: &'a Path) -> BoxFuture<'a, Result<Checkout, Cause>>;
+    fn prepare<'a>(
+        &'a self,
+        history: History,
+        disk: &'a Arc<Disk>,
+        dir: &'a Path,
+    ) -> BoxFuture<'a, Result<Checkout, Cause>>;
+    /// Answers a step's request to `origin`, in pieces. A refusal is an answer too.
+    fn answer<'a>(
+        &'a self,
+        dir: &'a Path,
+        request: GitRequest,
+        body: &'a [u8],
+        answer: mpsc::Sender<Vec<u8>>,
+    ) -> BoxFuture<'a, ()>;
 }
 
 pub struct Checkout {
     pub archive: PathBuf,
     /// For the log: what was not fetched.
     pub notes: Vec<String>,
+    /// Some of its history is left out.
+    pub needs_origin: bool,
 }
 
 pub enum Outcome {

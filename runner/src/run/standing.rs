@@ -9,6 +9,7 @@ use knotless_core::mask::Masker;
 use knotless_core::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::disk::CacheTop;
 use crate::util;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -29,6 +30,9 @@ pub struct Standing {
     pub(super) refused: BTreeSet<String>,
     /// The name of its cache, which stands for its image and its secrets, if that has been the same in every life.
     pub(super) cache: Option<String>,
+    /// What its agent has unpacked, if a layer can be put on that.
+    #[serde(default)]
+    pub(super) restored: Option<CacheTop>,
     /// When its agent first answered.
     pub(super) began: Began,
     /// Among the steps, when the latest one did.
@@ -65,6 +69,7 @@ impl Standing {
             is_withheld: false,
             refused: BTreeSet::new(),
             cache: None,
+            restored: None,
             began: Began::now(),
             phase_began: Began::now(),
         }
@@ -129,6 +134,10 @@ impl Reader {
             Some(&(event, _)) => Place { event, byte: self.length_of_held_events() - held, covered },
             None => Place { event: self.next_event, byte: self.skip, covered },
         }
+    }
+
+    pub fn is_holding(&self) -> bool {
+        !self.held.is_empty()
     }
 
     /// For an event that is no output.

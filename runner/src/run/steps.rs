@@ -113,7 +113,8 @@ impl<'a> Run<'a> {
                 verdict = cancelled(&mut signal) => return Ok(Some(verdict)),
                 result = &mut exposed => return Ok(result.err()),
                 event = self.link.receive() => match event {
-                    Event::Note(_) | Event::Output(_) | Event::Fenced if self.backlog.len() < MAX_BACKLOG => {
+                    Event::Note(_) | Event::Output(_) | Event::Fenced | Event::Asking { .. } | Event::Asked { .. }
+                        if self.backlog.len() < MAX_BACKLOG => {
                         self.backlog.push_back(event);
                     }
                     Event::Fault(why) => break why,

@@ -6,10 +6,12 @@ use std::path::Path;
 use clap::{Args, FromArgMatches};
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use knotless_agent::protocol::GitRequest;
 use knotless_core::board::Source;
 use knotless_core::check::{Check, CheckId, Target};
 use knotless_core::oid::Oid;
-use knotless_core::workflow;
+use knotless_core::workflow::{self, History};
+use tokio::sync::mpsc;
 
 use super::*;
 use crate::executor::SandboxFlags;
@@ -20,7 +22,15 @@ const DEPLOYS: &str = "on: push\nstop: echo stopped\nsteps: [{run: echo built}, 
 struct Files(Result<(), Cause>);
 
 impl CheckoutSource for Files {
-    fn prepare<'a>(&'a self, _: &'a Arc<Disk>, dir: &'a Path) -> BoxFuture<'a, Result<Checkout, Cause>> {
+    fn key(&self) -> String {
+        String::new()
+    }
+
+    fn answer<'a>(&'a self, _: &'a Path, _: GitRequest, _: &'a [u8], _: mpsc::Sender<Vec<u8>>) -> BoxFuture<'a, ()> {
+        panic!("no step fetches")
+    }
+
+    fn prepare<'a>(&'a self, _: History, _: &'a Arc<Disk>, dir: &'a Path) -> BoxFuture<'a, Result<Checkout, Cause>> {
         Box::pin(async move {
             self.0.clone()?;
 
@@ -28,10 +38,21 @@ impl CheckoutSource for Files {
             let mut header = tar::Header::new_gnu();
             header.set_size(0);
             tar.append_data(&mut header, "listing", std::io::empty()).unwrap();
+            let index = [&b"DIRC\0\0\0\x02"[..], &[0; 24]].concat();
+            for (name, content) in [(".git/", &[][..]), (".git/config", &[]), (".git/index", &index)] {
+                header.set_entry_type(if name.ends_with('/') {
+                    tar::EntryType::Directory
+                } else {
+                    tar::EntryType::Regular
+                });
+                header.set_mode(0o777);
+                header.set_size(content.len() as u64);
+                tar.append_data(&mut header, name, content).unwrap();
+            }
 
             let archive = dir.join("checkout");
             fs::write(&archive, zstd::encode_all(&tar.into_inner().unwrap()[..], 1).unwrap()).unwrap();
-            Ok(Checkout { archive, notes: Vec::new() })
+            Ok(Checkout { archive, notes: Vec::new(), needs_origin: false })
         })
     }
 }
@@ -179,5 +200,5 @@ async fn a_panic_leaves_no_work_folder() {
 
     assert!(std::panic::AssertUnwindSafe(recorder.verdict(DEPLOYS)).catch_unwind().await.is_err());
 
-    assert_eq!(util::entries(&recorder.state_dir.path().join("work")).count(), 0);
+    assert_eq!(util::entries(&recorder.state_dir.path().join("work")).filter(|path| path.is_dir()).count(), 0);
 }

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use knotless_agent::protocol::{Command, Event, Inbound, Outbound, Packed};
 use knotless_agent::wire::CHUNK;
@@ -14,20 +14,20 @@ use tokio::sync::watch;
 
 use super::checkout::PendingCheckout;
 use super::standing::Stage;
-use super::{CachePlan, CacheUse, Checkout, Run, out_of_turn};
+use super::{Run, out_of_turn};
 use crate::awake::timeout;
-use crate::disk::{Caches, IncomingArchive};
-use crate::format::Unreadable;
+use crate::disk::IncomingArchive;
 use crate::util::host_failure;
 
 /// What the agent made of an upload.
-enum Upload {
+pub(super) enum Upload {
     Unpacked,
     Rejected(String),
 }
 
-enum Download {
+pub(super) enum Download {
     Whole(IncomingArchive),
+    Layer(IncomingArchive),
     /// No artifacts, or a cache that has not changed.
     Nothing,
     /// The rest of the archive has been read and dropped, so the link is still of use.
@@ -45,7 +45,7 @@ impl Run<'_> {
                     checkout.order();
                     self.restore_cache().await?;
                 }
-                1 => notes = self.upload_checkout(checkout.made().await).await?,
+                1 => notes = self.upload_checkout(checkout).await?,
                 _ => {
                     let Some((workflow, archive)) = spec.inputs.get(done - 2) else { break };
                     let what = Inbound::Artifacts { workflow: workflow.clone() };
@@ -66,59 +66,24 @@ impl Run<'_> {
     }
 
     /// Returns its notes.
-    async fn upload_checkout(&mut self, Checkout { archive, notes }: Checkout) -> Result<Vec<String>, Cause> {
-        if let Upload::Rejected(why) = self.upload(Inbound::Checkout, &mut open(&archive)?).await? {
-            return Err(Cause::Agent(format!("cannot unpack the checkout: {why}")));
+    async fn upload_checkout(&mut self, pending: &mut PendingCheckout<'_>) -> Result<Vec<String>, Cause> {
+        let mut checkout = pending.made().await;
+        if checkout.needs_origin && !self.is_agent_current {
+            checkout = pending.with_all_history().await?;
         }
-        let _ = std::fs::remove_file(archive);
-        Ok(notes)
+        match self.upload(Inbound::Checkout, &mut checkout.archive).await? {
+            Upload::Unpacked => Ok(checkout.notes),
+            Upload::Rejected(why) => Err(Cause::Agent(format!("cannot unpack the checkout: {why}"))),
+        }
     }
 
-    async fn restore_cache(&mut self) -> Result<(), Cause> {
-        let Some(CachePlan { bases, .. }) = &self.spec.cache else {
-            if !self.spec.workflow.cache.is_empty() {
-                self.note("cache: none is kept by `try` or by the shell executor");
-            }
-            return Ok(());
-        };
-
-        let mut cold_because = "there is none yet".to_owned();
-        for (path, whose) in bases {
-            let mut lease = match self.context.disk.caches.lease(path) {
-                Ok(Some(lease)) => lease,
-                Ok(None) => continue,
-                Err(Unreadable::Foreign(_)) => {
-                    cold_because = "the archive is corrupt".to_owned();
-                    break;
-                }
-                Err(newer) => {
-                    cold_because = newer.to_string();
-                    break;
-                }
-            };
-            if let Upload::Rejected(why) = self.upload(Inbound::Cache, &mut lease.file).await? {
-                cold_because = format!("the archive is corrupt or truncated, or could not be unpacked: {why}");
-                break;
-            }
-
-            let took = show_duration(self.end_phase(Phase::Cache));
-            self.note(&format!("cache: warm, {} from {whose}, restored in {took}", show_size(lease.size)));
-            self.reporter.moved_cache(CacheUse::Restored(lease.size));
-            return Ok(());
-        }
-
-        self.end_phase(Phase::Cache);
-        self.note(&format!("cache: cold, since {cold_because}"));
-        self.reporter.moved_cache(CacheUse::Cold);
-        Ok(())
-    }
-
-    async fn upload(&mut self, what: Inbound, file: &mut File) -> Result<Upload, Cause> {
+    pub(super) async fn upload(&mut self, what: Inbound, file: &mut impl Read) -> Result<Upload, Cause> {
         self.link.send(Command::Unpack(what));
         loop {
-            self.link.room().await;
+            self.link.sender().room().await;
             let mut chunk = Vec::with_capacity(CHUNK);
             match file
+                .by_ref()
                 .take(CHUNK as u64)
                 .read_to_end(&mut chunk)
                 .map_err(|error| host_failure("cannot read an archive", &error))?
@@ -143,6 +108,7 @@ impl Run<'_> {
     pub(super) async fn save_artifacts(&mut self) -> Result<(), Cause> {
         let archive = match self.download(Outbound::Artifacts, self.context.disk.incoming()).await? {
             Download::Whole(archive) => archive,
+            Download::Layer(_) => return Err(out_of_turn()),
             Download::Nothing => return Ok(()),
             Download::Lost(Cause::Host(why)) => {
                 return Err(Cause::Host(format!("the artifacts could not be kept: {why}")));
@@ -157,45 +123,8 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// A later life may find other secrets or another default image. What was made with these is not for that cache.
-    pub(super) fn pin_cache(&mut self) {
-        let promotion = self.spec.cache.as_ref().and_then(|plan| plan.promotion.as_ref());
-        let name = promotion.and_then(|(path, _)| Some(path.file_name()?.to_string_lossy().into_owned()));
-        let is_same = self.spec.resumed.is_none() || self.standing.cache == name;
-        self.standing.cache = name.filter(|_| is_same);
-    }
-
-    /// A lost cache costs only time.
-    pub(super) async fn save_cache(&mut self) {
-        let Some((path, place)) = self.spec.cache.as_ref().and_then(|plan| plan.promotion.as_ref()) else { return };
-        let line = self.promote(path, *place).await.unwrap_or_else(|why| format!("not saved: {why}"));
-        self.note(&format!("cache: {line}"));
-    }
-
-    async fn promote(&mut self, path: &Path, place: u64) -> Result<String, String> {
-        if self.standing.cache.is_none() {
-            return Err("its secrets or its image may have changed while the runner was away".to_owned());
-        }
-        let began = Instant::now();
-        let disk = self.context.disk.clone();
-        let incoming = disk.incoming().and_then(|mut incoming| Caches::begin(&mut incoming, place).map(|()| incoming));
-        let archive = match self.download(Outbound::Cache, incoming).await {
-            Ok(Download::Whole(archive)) => archive,
-            Ok(Download::Nothing) => return Ok("unchanged, so it is not sent back".to_owned()),
-            Ok(Download::Lost(cause)) | Err(cause) => return Err(cause.to_string()),
-        };
-
-        let size = archive.size();
-        let path = path.to_owned();
-        let promoted = tokio::task::spawn_blocking(move || disk.caches.promote(archive, &path, place));
-        promoted.await.map_err(|error| error.to_string())??;
-
-        self.reporter.moved_cache(CacheUse::Saved(size));
-        Ok(format!("saved {} in {}", show_size(size), show_duration(began.elapsed())))
-    }
-
     /// An error is the link's.
-    async fn download(
+    pub(super) async fn download(
         &mut self,
         what: Outbound,
         mut incoming: Result<IncomingArchive, Cause>,
@@ -219,6 +148,7 @@ impl Run<'_> {
                     }
                 }
                 Event::Packed(Packed::Whole) => return Ok(incoming.map_or_else(Download::Lost, Download::Whole)),
+                Event::Packed(Packed::Layer) => return Ok(incoming.map_or_else(Download::Lost, Download::Layer)),
                 Event::Packed(Packed::Nothing) => return Ok(Download::Nothing),
                 Event::Packed(Packed::TooLarge) => {
                     let why = format!("the archive is larger than --cache-max ({})", show_size(limit));

@@ -34,6 +34,7 @@ pub(super) const WORKFLOW: &[Key] = &[
     key("env", Shape::Scalars, "Variables for every step, kept as typed."),
     key("secrets", Shape::Variables, "Secrets to set as variables, where they are granted."),
     key("cache", Shape::Texts, "Directories kept between runs, absolute or relative to the checkout."),
+    key("checkout", Shape::Keys(CHECKOUT), "What the checkout holds. Only knotless-run knows this key."),
     key("queue", Shape::Word(&["first"]), "A pull joins a batch only once this has passed at its head."),
     key("superseded", Shape::Word(&["cancel", "finish"]), "What happens to a run when a newer one is due."),
     key("after", Shape::Texts, "Workflows that must first pass for the same event and commit."),
@@ -42,6 +43,9 @@ pub(super) const WORKFLOW: &[Key] = &[
     key("attach", Shape::Text, "Shell text for an interactive attach. Accepted, and never run."),
     key("steps", Shape::Steps, "Run in order. The first failure ends the run."),
 ];
+
+pub(super) const CHECKOUT: &[Key] =
+    &[key("history", Shape::Word(&["auto", "full"]), "full sends every old file, however large the history is.")];
 
 pub(super) const ON: &[Key] = &[
     key("push", Shape::Keys(PUSH), "Run when a ref moves."),
@@ -58,7 +62,7 @@ pub(super) const ASKED: &[Key] = &[REFS];
 
 pub(super) const STEP: &[Key] = &[
     key("name", Shape::Text, "Shown in logs. Default: the first line of run."),
-    key("run", Shape::Text, "Shell text, run by sh -e."),
+    key("run", Shape::Text, "Shell text, run by sh -e, or by the program of its #! line."),
     key("timeout", Shape::Timeout, "Minutes, or a duration such as 90s. Default: 30."),
     key("on", Shape::Keys(STEP_ON), "Skip the step on other refs, and on pulls and batches."),
     key("secrets", Shape::Variables, "Those of the workflow's secrets that the step gets. Default: all."),

@@ -2,7 +2,8 @@
 
 use super::reader::{Fields, Reader};
 use super::{
-    Parsed, Problem, Severity, Superseded, Workflow, check_variable_name, keys, name_of, names, steps, triggers,
+    History, Parsed, Problem, Severity, Superseded, Workflow, bashisms, check_variable_name, keys, name_of, names,
+    steps, triggers,
 };
 use crate::trust;
 use crate::yaml::{self, Entry, Node, quoted};
@@ -74,6 +75,12 @@ impl Draft {
         }
         workflow.cache = paths(reader, fields.filled("cache"), names::cache_path);
         workflow.artifacts = paths(reader, fields.filled("artifacts"), names::artifact_path);
+        if let Some(checkout) =
+            fields.get("checkout").and_then(|entry| reader.fields(&entry.node, "checkout", keys::CHECKOUT))
+        {
+            workflow.history =
+                checkout.filled("history").and_then(|entry| reader.value(entry, history)).unwrap_or_default();
+        }
         if let Some(entry) = fields.filled("queue") {
             workflow.queue_first = reader.value(entry, queue_first).is_some();
             if workflow.queue_first && workflow.on.pull.is_none() && !is_off {
@@ -89,6 +96,9 @@ impl Draft {
         let mut script = |key| fields.filled(key).and_then(|entry| reader.text(&entry.node, key)).map(str::to_owned);
         workflow.stop = script("stop");
         workflow.attach = script("attach");
+        if let (Some(entry), Some(script)) = (fields.get("stop"), &workflow.stop) {
+            bashisms::warn(reader, entry, script);
+        }
         if let Some(entry) = fields.get("steps") {
             workflow.steps = steps::read(reader, entry, &workflow.secrets, is_off);
         }
@@ -161,6 +171,14 @@ fn queue_first(text: &str) -> Result<(), String> {
     match text {
         "first" => Ok(()),
         _ => Err(format!("the only value is first, not {}", quoted(text))),
+    }
+}
+
+fn history(text: &str) -> Result<History, String> {
+    match text {
+        "auto" => Ok(History::Auto),
+        "full" => Ok(History::Full),
+        _ => Err(format!("must be auto or full, not {}", quoted(text))),
     }
 }
 

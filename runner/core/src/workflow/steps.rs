@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::reader::{Fields, Reader, flatten};
-use super::{Action, DEFAULT_TIMEOUT, MAX_STEPS, RefPatterns, Step, check_variable_name, keys, names, triggers};
+use super::{
+    Action, DEFAULT_TIMEOUT, MAX_STEPS, RefPatterns, Step, bashisms, check_variable_name, keys, names, triggers,
+};
 use crate::text::is_hazard;
 use crate::units::parse_duration;
 use crate::yaml::{Entry, Node, Value, quoted};
@@ -44,14 +46,20 @@ fn step(reader: &mut Reader, node: &Node, number: usize, all_secrets: &[String])
     let (Action::Run(text) | Action::Uses { step: text, .. }) = &action;
     let name = given_name
         .and_then(|name| one_line(name, LONGEST_GIVEN_NAME))
-        .or_else(|| text.lines().find_map(|line| one_line(line, LONGEST_MADE_NAME)))
+        .or_else(|| {
+            text.lines().filter(|line| !line.starts_with("#!")).find_map(|line| one_line(line, LONGEST_MADE_NAME))
+        })
         .unwrap_or_else(|| format!("step {number}"));
     Some(Step { name, action, timeout, refs, secrets, finish })
 }
 
 fn action(reader: &mut Reader, fields: &Fields<'_>, line: usize) -> Option<Action> {
     match (fields.get("run"), fields.get("uses"), fields.filled("with")) {
-        (Some(run), None, None) => return reader.value(run, script).map(Action::Run),
+        (Some(run), None, None) => {
+            let script = reader.value(run, script)?;
+            bashisms::warn(reader, run, &script);
+            return Some(Action::Run(script));
+        }
         (None, Some(uses), with) => {
             let with = with.map(|entry| reader.scalars(entry)).unwrap_or_default();
             let step = reader.value(uses, names::word)?;

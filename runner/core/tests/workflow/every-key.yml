@@ -10,6 +10,7 @@ queue: first
 superseded: finish
 after: [lint]
 cache: [target, /usr/local/cargo/registry]
+checkout: { history: full }
 artifacts: [dist]
 env: { PROFILE: ci, RETRIES: "2" }
 secrets: [DEPLOY_KEY, TOKEN]

@@ -91,6 +91,27 @@ fn a_problem_is_one_line_whatever_the_file_is_called() {
     assert!(told.starts_with(r"a\n\u{1b}[2J.yml:1: error: ") && !told.contains(char::is_control), "{told}");
 }
 
+#[test]
+fn bash_without_its_first_line_is_a_warning_in_a_step_and_in_stop() {
+    let text = "on: push\nstop: source x\nsteps:\n- run: if [[ -f a ]]; then exit 1; fi\n- run: \"#!/bin/bash\\n[[ -f a ]]\"\n";
+
+    let parsed = workflow::parse("ci.yml", text.as_bytes());
+
+    let advice = "is bash's, and this is run by sh; make #!/bin/bash its first line";
+    assert_eq!(
+        printed(&parsed),
+        format!("ci.yml:2: warning: stop: source {advice}\nci.yml:4: warning: run: [[ {advice}")
+    );
+    assert_eq!(parsed.workflow.unwrap().steps[1].name, "[[ -f a ]]");
+}
+
+#[test]
+fn checkout_takes_only_a_history_of_auto_or_full() {
+    assert_eq!(crate::clean(with("checkout: {history: full}")).history, workflow::History::Full);
+    assert!(refusal(with("checkout: {history: 0}")).ends_with("history: must be auto or full, not \"0\""));
+    assert!(refusal(with("checkout: full")).contains("a mapping such as { history: ... }"));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Default::default() })]
 

@@ -16,6 +16,7 @@ use tokio::sync::watch;
 
 use super::{LogPrinter, Snapshot};
 use crate::disk::Disk;
+use crate::driver::source::GitSource;
 use crate::executor::{Backend, SandboxFlags};
 use crate::mirror::checkout::MirrorCheckout;
 use crate::run::{self, Outcome, RunContext, RunReporter, RunSpec, Signal};
@@ -63,11 +64,7 @@ impl ScratchRunner {
             resumed: None,
             workflow: workflow.clone(),
             repository: snapshot.slug.clone(),
-            checkout: Box::new(MirrorCheckout {
-                git: snapshot.git.clone(),
-                refs: snapshot.refs.clone(),
-                commit: snapshot.commit.clone(),
-            }),
+            checkout: Box::new(snapshot.source()),
             source: Source { commit: snapshot.commit.clone(), merge: None },
             secrets: BTreeMap::new(),
             cache: None,
@@ -93,6 +90,18 @@ impl ScratchRunner {
 }
 
 impl Snapshot {
+    fn source(&self) -> GitSource {
+        let checkout = MirrorCheckout {
+            git: self.git.clone(),
+            refs: self.refs.clone(),
+            default_branch: self.refs.head.clone(),
+            commit: self.commit.clone(),
+            branch: Some(self.git_ref.clone()),
+        };
+        let refs = self.refs.clone();
+        GitSource::new(checkout, move || Some(refs.clone()))
+    }
+
     pub fn check(&self, workflow: &str) -> Check {
         let target = Target { event: Event::Pull, ..Target::push(&self.git_ref, &self.commit) };
         Check::queued(CheckId { target, workflow: workflow.to_owned(), attempt: 1 }, &"".into(), util::now())

@@ -68,6 +68,7 @@ impl Snapshot {
             None => (name.starts_with("refs/heads/") || name.starts_with("refs/tags/")).then(|| name.to_owned()),
         };
         let refs = Listing {
+            head: ask(&["symbolic-ref", "refs/remotes/origin/HEAD"]).await.and_then(|head| name(&head)),
             refs: all.into_iter().filter_map(|(full, oid)| Some((name(&full)?, oid))).collect(),
             ..Listing::default()
         };

@@ -60,7 +60,11 @@ pub(super) fn job(config: &BackendConfig, spec: &SandboxSpec, deadline: Duration
         "command": ["sh", "-c", bootstrap::container_script(flags.agent_timeout)],
         "workingDir": WORK_DIR,
         "resources": { "requests": with_cpu(Some(spec.size.cpu.millis)), "limits": with_cpu(flags.cpu_limit_of(&spec.size)) },
-        "volumeMounts": [{ "name": "agent", "mountPath": AGENT_DIR }, { "name": "work", "mountPath": WORK_DIR }],
+        "volumeMounts": [
+            { "name": "agent", "mountPath": AGENT_DIR },
+            { "name": "work", "mountPath": WORK_DIR },
+            { "name": "shm", "mountPath": "/dev/shm" },
+        ],
         // Steps write to the agent and never to the container's log, so this holds the agent's last words alone.
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": flags.run_as.map(|_| json!({ "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] } })),
@@ -80,7 +84,12 @@ pub(super) fn job(config: &BackendConfig, spec: &SandboxSpec, deadline: Duration
             "runAsNonRoot": true, "runAsUser": uid, "runAsGroup": uid, "seccompProfile": { "type": "RuntimeDefault" },
         })),
         "containers": [container],
-        "volumes": [{ "name": "agent", "emptyDir": {} }, { "name": "work", "emptyDir": {} }],
+        "volumes": [
+            { "name": "agent", "emptyDir": {} },
+            { "name": "work", "emptyDir": {} },
+            // The kubelet makes it as large as the pod's memory. The runtime's own has 64 MiB, which crashes browsers.
+            { "name": "shm", "emptyDir": { "medium": "Memory" } },
+        ],
     });
 
     typed(json!({

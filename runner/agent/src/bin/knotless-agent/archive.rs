@@ -1,14 +1,16 @@
 //! Compressed tar archives on the link, and the files that go in and out of them.
 
-use std::fs::{self, File, Metadata, OpenOptions};
+use std::fs::{self, DirBuilder, File, Metadata, OpenOptions};
 use std::io::{self, BufWriter, Cursor, Read, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, symlink};
+use std::path::Path;
 
 use knotless_agent::protocol::{Command, Event, Packed};
 use knotless_agent::wire::{self, CHUNK};
-use tar::{Entry, EntryType, Header};
+use tar::{Entry, Header};
+use zstd::zstd_safe::CParameter;
 
+use crate::files::{self, at};
 use crate::link::Link;
 
 /// The chunks of one archive, as a reader.
@@ -51,6 +53,8 @@ pub fn read<R: Read>(
     mut visit: impl FnMut(&mut Entry<'_, io::BufReader<zstd::Decoder<'static, io::BufReader<R>>>>) -> io::Result<()>,
 ) -> io::Result<()> {
     let mut archive = tar::Archive::new(io::BufReader::with_capacity(CHUNK, zstd::Decoder::new(input)?));
+    // One archive may follow another.
+    archive.set_ignore_zeros(true);
     for entry in archive.entries()? {
         visit(&mut entry?)?;
     }
@@ -58,50 +62,40 @@ pub fn read<R: Read>(
 }
 
 /// Makes a folder, file or link at `path`, in place of whatever is there. It never writes through a link.
-pub fn place(entry: &mut Entry<'_, impl Read>, path: &Path) -> io::Result<()> {
+pub fn place(entry: &mut Entry<'_, impl Read>, path: &Path, mode: u32) -> io::Result<()> {
     let kind = entry.header().entry_type();
-    let mode = entry.header().mode()? & 0o777;
-    let target = entry.link_name()?.map(PathBuf::from);
-    let create = || match (kind, &target) {
-        (EntryType::Directory, _) => fs::create_dir(path).map(|()| None),
-        (EntryType::Symlink, Some(target)) => symlink(target, path).map(|()| None),
-        _ => OpenOptions::new().write(true).create_new(true).mode(mode).open(path).map(Some),
-    };
-    let file = match create() {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-            if kind.is_dir() && fs::symlink_metadata(path)?.is_dir() {
-                return Ok(());
-            }
-            remove(path).and_then(|()| create())
+    match entry.link_name()? {
+        _ if kind.is_dir() => {
+            let make = || DirBuilder::new().mode(mode).create(path);
+            let is_folder = || fs::symlink_metadata(path).is_ok_and(|metadata| metadata.is_dir());
+            replacing(path, || make().or_else(|error| if is_folder() { Ok(()) } else { Err(error) }))
         }
-        created => created,
+        Some(target) if kind.is_symlink() => replacing(path, || symlink(&target, path)),
+        _ => {
+            let size = entry.size();
+            fill(&new_file(path, mode)?, entry, size).map_err(|error| at(path, &error))
+        }
+    }
+}
+
+pub fn new_file(path: &Path, mode: u32) -> io::Result<File> {
+    replacing(path, || OpenOptions::new().write(true).create_new(true).mode(mode).open(path))
+}
+
+/// Writes the next `size` bytes, in few calls.
+pub fn fill(file: &File, content: impl Read, size: u64) -> io::Result<()> {
+    let mut file = BufWriter::with_capacity(size.min(CHUNK as u64) as usize, file);
+    io::copy(&mut content.take(size), &mut file)?;
+    file.flush()
+}
+
+/// Calls `make` again if something was in the way.
+pub fn replacing<T>(path: &Path, make: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    let made = match make() {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => files::remove(path).and_then(|()| make()),
+        made => made,
     };
-    if let Some(file) = file.map_err(|error| at(path, &error))? {
-        let capacity = usize::try_from(entry.size()).map_or(CHUNK, |size| size.min(CHUNK));
-        let mut file = BufWriter::with_capacity(capacity, file);
-        io::copy(entry, &mut file).and_then(|_| file.flush()).map_err(|error| at(path, &error))?;
-    }
-    Ok(())
-}
-
-pub fn remove(path: &Path) -> io::Result<()> {
-    if fs::symlink_metadata(path)?.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }
-}
-
-pub fn at(path: &Path, error: &io::Error) -> io::Error {
-    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
-}
-
-/// Calls `visit` for `path` and all below it, parents first. Links are not followed, and `false` skips a folder.
-pub fn walk(path: &Path, visit: &mut impl FnMut(&Path, &Metadata) -> io::Result<bool>) -> io::Result<()> {
-    let metadata = fs::symlink_metadata(path).map_err(|error| at(path, &error))?;
-    if visit(path, &metadata)? && metadata.is_dir() {
-        let listed = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-        let mut children: Vec<PathBuf> = listed.map_err(|error| at(path, &error))?;
-        children.sort_unstable();
-        children.iter().try_for_each(|child| walk(child, visit))?;
-    }
-    Ok(())
+    made.map_err(|error| at(path, &error))
 }
 
 pub type Builder<W> = tar::Builder<BufWriter<zstd::Encoder<'static, W>>>;
@@ -109,9 +103,13 @@ pub type Builder<W> = tar::Builder<BufWriter<zstd::Encoder<'static, W>>>;
 pub fn builder<W: Write>(output: W) -> io::Result<Builder<W>> {
     let mut encoder = zstd::Encoder::new(output, 1)?;
     encoder.include_checksum(true)?;
-    // Build output repeats itself across files. A window of 32 MiB takes a third off its size, in no more time.
+    // Build output repeats itself across files. A window of 32 MiB takes a quarter off its size, and saves time
+    // as long as it is searched for long matches alone.
     encoder.long_distance_matching(true)?;
     encoder.window_log(25)?;
+    for tuning in [CParameter::LdmMinMatch(256), CParameter::LdmHashRateLog(9), CParameter::LdmHashLog(16)] {
+        encoder.set_parameter(tuning)?;
+    }
     Ok(tar::Builder::new(BufWriter::with_capacity(CHUNK, encoder)))
 }
 
@@ -124,21 +122,6 @@ pub fn header(metadata: &Metadata) -> Header {
     header.set_metadata(metadata);
     header.set_mtime(metadata.mtime().try_into().unwrap_or(0));
     header
-}
-
-/// Adds a folder, file or link. Sockets, pipes and devices mean nothing in another sandbox.
-pub fn append(archive: &mut Builder<impl Write>, name: &Path, path: &Path, metadata: &Metadata) -> io::Result<()> {
-    let mut header = header(metadata);
-    if metadata.is_dir() {
-        archive.append_data(&mut header, name, io::empty())
-    } else if metadata.is_symlink() {
-        knotless_agent::tar_link(archive, header, name, &fs::read_link(path)?)
-    } else if metadata.is_file() {
-        let file = File::open(path).map_err(|error| at(path, &error))?;
-        archive.append_data(&mut header, name, file.take(metadata.len()))
-    } else {
-        Ok(())
-    }
 }
 
 pub struct Upload<'a> {
@@ -164,15 +147,19 @@ impl Write for Upload<'_> {
     }
 }
 
-/// Sends the archive that `fill` makes. `fill` answers `false` when there is nothing worth sending.
+/// Sends the archive that `fill` makes, unless that answers [`Packed::Nothing`].
 pub fn upload<'a>(
     link: &'a Link,
     limit: u64,
-    fill: impl FnOnce(&mut Builder<BufWriter<Upload<'a>>>) -> io::Result<bool>,
+    fill: impl FnOnce(&mut Builder<BufWriter<Upload<'a>>>) -> io::Result<Packed>,
 ) -> Packed {
-    let sent = builder(BufWriter::with_capacity(CHUNK, Upload { link, room: limit })).and_then(|mut archive| {
-        if fill(&mut archive)? { finish(archive).map(|()| Packed::Whole) } else { Ok(Packed::Nothing) }
-    });
+    let sent =
+        builder(BufWriter::with_capacity(CHUNK, Upload { link, room: limit })).and_then(|mut archive| {
+            match fill(&mut archive)? {
+                Packed::Nothing => Ok(Packed::Nothing),
+                packed => finish(archive).map(|()| packed),
+            }
+        });
     sent.unwrap_or_else(|error| match error.kind() {
         io::ErrorKind::FileTooLarge => Packed::TooLarge,
         _ => Packed::Failed(error.to_string()),

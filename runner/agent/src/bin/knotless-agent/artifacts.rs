@@ -1,68 +1,77 @@
-//! Packing this run's artifacts, and holding those of the workflows that it comes after.
+//! This run's artifacts, and those of the workflows that it comes after.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
-use knotless_agent::protocol::Event;
+pub use self::pack::pack;
 
-use crate::archive::{self, Builder};
-use crate::link::Link;
-use crate::workspace::Workspace;
+mod pack;
 
-pub fn pack(
-    archive: &mut Builder<impl Write>,
-    workspace: &Workspace,
-    paths: &[String],
-    link: &Link,
-) -> io::Result<bool> {
-    let named = paths.iter().map(|path| (workspace.resolve(path), entry_name(path)));
-    let mut any = false;
-    for (root, prefix) in named.chain([(workspace.outputs.clone(), PathBuf::new())]) {
-        // The named path itself may be a link, as `result` is after a Nix build.
-        let Ok(root) = fs::canonicalize(&root) else {
-            link.send(Event::Note(format!("the artifact {} does not exist", root.display())));
-            continue;
-        };
-        archive::walk(&root, &mut |path, metadata| {
-            let name: PathBuf = prefix.iter().chain(path.strip_prefix(&root).unwrap_or(path)).collect();
-            if !name.as_os_str().is_empty() {
-                any = true;
-                archive::append(archive, &name, path, metadata)?;
-            }
-            Ok(true)
-        })?;
-    }
-    Ok(any)
+/// As the kernel allows.
+const MAX_LINKS: usize = 40;
+
+/// What a name stands for among a workflow's artifacts.
+pub enum Found {
+    File,
+    Folder,
+    Nothing,
 }
 
 /// The name that a workflow's path has in the archive: always relative, and never leading upwards.
-fn entry_name(path: &str) -> PathBuf {
+fn entry_name(path: &Path) -> PathBuf {
     // Extracted, a folder named `~` would invite `rm -r ~`.
-    let path = Path::new(path);
     path.strip_prefix("~").unwrap_or(path).components().filter(|part| matches!(part, Component::Normal(_))).collect()
+}
+
+/// Where a link leads, by its words alone. `None` if that is outside.
+fn follow(link: &Path, target: &Path) -> Option<PathBuf> {
+    let mut path = link.parent()?.to_owned();
+    for part in target.components() {
+        match part {
+            Component::Normal(part) => path.push(part),
+            Component::CurDir => {}
+            Component::ParentDir if path.pop() => {}
+            _ => return None,
+        }
+    }
+    Some(path)
 }
 
 pub fn receive(input: &mut impl Read, dir: &Path, workflow: &str) -> io::Result<()> {
     io::copy(input, &mut File::create(stored(dir, workflow))?).map(drop)
 }
 
-/// Calls `found` with the size and the content of one file that `workflow` kept. Tells whether there was one.
+/// Calls `send` with the size and the content of one file that `workflow` kept, following links.
 pub fn open(
     dir: &Path,
     workflow: &str,
-    name: &str,
-    found: impl FnOnce(u64, &mut dyn Read) -> io::Result<()>,
-) -> io::Result<bool> {
-    let Ok(file) = File::open(stored(dir, workflow)) else { return Ok(false) };
-    let wanted = entry_name(name);
-    for entry in tar::Archive::new(zstd::Decoder::new(file)?).entries()? {
-        let mut entry = entry?;
-        if entry.header().entry_type().is_file() && entry.path()? == wanted {
-            return found(entry.size(), &mut entry).map(|()| true);
+    name: &Path,
+    send: impl FnOnce(u64, &mut dyn Read) -> io::Result<()>,
+) -> io::Result<Found> {
+    let mut wanted = entry_name(name);
+    'anew: for _ in 0..=MAX_LINKS {
+        let Ok(file) = File::open(stored(dir, workflow)) else { break };
+        for entry in tar::Archive::new(zstd::Decoder::new(file)?).entries()? {
+            let mut entry = entry?;
+            let (name, kind) = (entry.path()?.into_owned(), entry.header().entry_type());
+            if name == wanted && kind.is_file() {
+                return send(entry.size(), &mut entry).map(|()| Found::File);
+            }
+            if kind.is_symlink()
+                && let Ok(rest) = wanted.strip_prefix(&name)
+            {
+                let Some(target) = entry.link_name()?.and_then(|target| follow(&name, &target)) else { break };
+                wanted = target.join(rest);
+                continue 'anew;
+            }
+            if name == wanted {
+                return Ok(Found::Folder);
+            }
         }
+        break;
     }
-    Ok(false)
+    Ok(Found::Nothing)
 }
 
 fn stored(dir: &Path, workflow: &str) -> PathBuf {

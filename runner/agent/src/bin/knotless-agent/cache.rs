@@ -1,108 +1,88 @@
-//! The cached directories: restoring them, noticing a change, and packing them.
+//! The cached directories: restoring them, noticing a change, and packing them or what has changed.
 //!
-//! An archive's first entry, `times`, holds the checkout's times. The others are named `N/PATH`, for a path in the
-//! workflow's Nth directory, and carry their exact time in a PAX record.
+//! An archive has the entry `times`, which holds the checkout's times. The others are named `N/PATH`, for a path in
+//! the workflow's Nth directory. A layer begins with one more, `layer`.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry as Slot;
-use std::fs::{self, Metadata, Permissions};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::collections::{HashMap, HashSet};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
+use knotless_agent::protocol::Packed;
 use knotless_agent::wire;
-use tar::{Entry, EntryType, Header};
+use serde::{Deserialize, Serialize};
+use tar::{EntryType, Header};
 
-use self::times::{Time, Times};
-use crate::archive::{self, Builder};
+use self::restore::Restored;
+use self::survey::{Item, Survey};
+use self::times::Times;
+use crate::archive::Builder;
+use crate::files::{self, Time};
 use crate::workspace::Workspace;
 
+mod entry;
+mod restore;
+mod survey;
 mod times;
 
 const TIMES: &str = "times";
-/// Inside the cached directory, so that it is on the same filesystem even when that is a mount.
-const STAGING: &str = ".knotless-restoring";
+const LAYER: &str = "layer";
+/// What an entry weighs beside its content.
+const ENTRY: u64 = 512;
+/// The longest that the clock which stamps files stands still.
+const TICK: Duration = Duration::from_millis(10);
+/// How programs say that they wanted a file, or nothing, where a directory is.
+const SIGNS_OF_TRIPPING: [&str; 5] = ["is a directory", "eisdir", "exists", "permission denied", "not a file"];
+
+#[derive(Serialize, Deserialize)]
+struct Layer {
+    /// How many archives lie under it.
+    depth: u32,
+    removed: Vec<Vec<u8>>,
+}
 
 pub struct Cache {
+    /// As the workflow has them.
+    paths: Vec<String>,
     dirs: Vec<PathBuf>,
     checkout: PathBuf,
-    /// Never part of a cache, whatever directories the workflow names.
-    private: PathBuf,
+    /// The directories and their parents that the image lacks.
+    absent: Vec<PathBuf>,
+    restored: Restored,
     times: Times,
-    fingerprint: Option<u64>,
+    /// The stamp of each item before the steps. What was restored and then gave way to the checkout has none.
+    before: HashMap<PathBuf, Option<u64>>,
 }
 
 impl Cache {
-    pub fn new(workspace: &Workspace, paths: &[String]) -> Self {
+    pub fn new(workspace: &Workspace, paths: Vec<String>) -> Self {
         let resolve = |path: &String| {
             let path = workspace.resolve(path);
             // The image may have a link here. One that a step makes later is not followed.
             fs::canonicalize(&path).unwrap_or_else(|_| path.components().collect())
         };
-        let private = workspace.checkout.join(".git");
-        let dirs = paths.iter().map(resolve).collect();
-        Self { dirs, checkout: workspace.checkout.clone(), private, times: Times::default(), fingerprint: None }
+        let dirs: Vec<PathBuf> = paths.iter().map(resolve).collect();
+        let absent =
+            dirs.iter().flat_map(|dir| dir.ancestors()).filter(|dir| !dir.exists()).map(PathBuf::from).collect();
+        let checkout = workspace.checkout.clone();
+        Self {
+            paths,
+            dirs,
+            checkout,
+            absent,
+            restored: Restored::default(),
+            times: Times::default(),
+            before: HashMap::new(),
+        }
     }
 
-    /// The directories with their numbers, less those that lie inside another.
-    fn outermost(&self) -> impl Iterator<Item = (usize, &PathBuf)> {
-        self.dirs.iter().enumerate().filter(|&(index, dir)| {
-            let covers = |(other_index, other)| dir.starts_with(other) && (dir != other || other_index < index);
-            !self.dirs.iter().enumerate().any(covers)
-        })
-    }
-
-    /// What the image has in a directory goes only once the whole archive has proved sound.
     pub fn restore(&mut self, input: impl Read) -> io::Result<()> {
-        let mut folders = Vec::new();
-        let staged = archive::read(input, |entry| self.stage(entry, &mut folders));
-        let result = staged.and_then(|()| self.dirs.iter().try_for_each(|dir| swap_in(dir)));
-        if result.is_err() {
-            self.times = Times::default();
-            self.dirs.iter().for_each(|dir| drop(fs::remove_dir_all(dir.join(STAGING))));
-            return result;
-        }
-        // Last, since filling a folder changes its time and may need a permission that it is to lose.
-        for (path, attributes) in folders.iter().rev() {
-            // The top folder may be the image's, and not ours to change.
-            let _ = attributes.apply(path);
-        }
+        self.restored = Restored::default();
+        self.restored = restore::restore(input, &self.dirs)?;
         Ok(())
-    }
-
-    fn stage(&mut self, entry: &mut Entry<'_, impl Read>, folders: &mut Vec<(PathBuf, Attributes)>) -> io::Result<()> {
-        let name = entry.path()?.into_owned();
-        if name == Path::new(TIMES) {
-            let mut bytes = Vec::new();
-            entry.read_to_end(&mut bytes)?;
-            self.times = wire::decode(&bytes)?;
-            return Ok(());
-        }
-        let (dir, rest) = self.locate(&name)?;
-        let path = dir.join(STAGING).join(rest);
-        let attributes = Attributes::of(entry)?;
-        match entry.header().entry_type() {
-            EntryType::Directory => {
-                folders.push((dir.join(rest), attributes));
-                fs::create_dir_all(&path).map_err(|error| archive::at(dir, &error))
-            }
-            EntryType::Link => {
-                let original = entry.link_name()?.unwrap_or_default();
-                let (dir, rest) = self.locate(&original)?;
-                fs::hard_link(dir.join(STAGING).join(rest), path)
-            }
-            _ => archive::place(entry, &path).and_then(|()| attributes.apply(&path)),
-        }
-    }
-
-    fn locate<'a>(&self, name: &'a Path) -> io::Result<(&Path, &'a Path)> {
-        let mut parts = name.components();
-        let index = parts.next().and_then(|first| first.as_os_str().to_str()?.parse::<usize>().ok());
-        match index.and_then(|index| self.dirs.get(index)) {
-            Some(dir) if parts.clone().all(|part| matches!(part, Component::Normal(_))) => Ok((dir, parts.as_path())),
-            _ => Err(wire::invalid("an entry outside the cached directories")),
-        }
     }
 
     /// Readies the directories once the checkout is there. Returns lines for the log.
@@ -110,115 +90,140 @@ impl Cache {
         if self.dirs.is_empty() {
             return Vec::new();
         }
-        let problem = |dir: &PathBuf| {
-            let error = fs::create_dir_all(dir).err()?;
-            Some(format!("cannot make the cache directory {}: {error}", dir.display()))
+        let fresh: Vec<_> = self.absent.iter().filter(|dir| !is_listed(listing, &self.checkout, dir)).collect();
+        let problem = |(path, dir): (&String, &PathBuf)| match fs::create_dir_all(dir).err()? {
+            _ if dir.is_file() => Some(format!("cache: {path} is a file, and only directories are cached")),
+            error => Some(format!("cannot make the cache directory {}: {error}", dir.display())),
         };
-        let notes = self.dirs.iter().filter_map(problem).collect();
-        self.times = self.times.carry_over(&self.checkout, listing);
-        self.fingerprint = self.take_fingerprint().ok();
+        let notes = self.paths.iter().zip(&self.dirs).filter_map(problem).collect();
+
+        // A folder that only the cache has made must not look like a build's fresh result.
+        for dir in fresh {
+            let _ = Time::LONG_AGO.apply(dir);
+        }
+        for (name, attributes) in self.restored.folders.iter().rev() {
+            // The checkout may have put a file or a link there, and the top folder may not be ours to change.
+            let path = path_of(&self.dirs, name)
+                .ok()
+                .filter(|path| fs::canonicalize(path).is_ok_and(|real| real == *path && real.is_dir()));
+            let _ = path.map(|path| attributes.apply(&path));
+        }
+        self.times = self.restored.times.carry_over(&self.checkout, listing, self.restored.saved);
+
+        let settled = Instant::now();
+        let survey = self.survey().unwrap_or_default();
+        let is_cold = self.restored.depth == 0;
+        let known = survey.items.iter().filter(|item| is_cold || self.restored.names.contains(&item.name));
+        self.before = self.restored.names.iter().map(|name| (name.clone(), None)).collect();
+        self.before.extend(known.map(|item| (item.name.clone(), Some(item.stamp))));
+        // Or a step's first change could leave a stamp as it is.
+        thread::sleep(TICK.saturating_sub(settled.elapsed()));
         notes
     }
 
-    pub fn pack(&mut self, archive: &mut Builder<impl Write>) -> io::Result<bool> {
-        if Some(self.take_fingerprint()?) == self.fingerprint {
-            return Ok(false);
+    pub fn pack(&self, archive: &mut Builder<impl Write>, may_be_layer: bool) -> io::Result<Packed> {
+        let mut survey = self.survey()?;
+        let has_changed = |item: &Item| self.before.get(&item.name) != Some(&Some(item.stamp));
+        let present: HashSet<_> = survey.items.iter().map(|item| &item.name).collect();
+        let removed = self.before.keys().filter(|name| !present.contains(name));
+        let mut removed: Vec<_> = removed.map(|name| name.as_os_str().as_bytes().to_vec()).collect();
+        if removed.is_empty() && !survey.items.iter().any(has_changed) {
+            return Ok(Packed::Nothing);
         }
-        let times = postcard::to_stdvec(&self.times.untouched(&self.checkout)).map_err(io::Error::other)?;
-        let mut header = Header::new_gnu();
-        header.set_size(times.len() as u64);
-        archive.append_data(&mut header, TIMES, &times[..])?;
+
+        let weigh = |item: &Item| item.size + ENTRY;
+        let (whole, changed) =
+            (survey.items.iter().map(weigh), survey.items.iter().filter(|item| has_changed(item)).map(weigh));
+        let is_layer = may_be_layer && self.restored.has_room_for(changed.sum(), whole.sum());
+        if is_layer {
+            // A file's names go together, or they would part when one of them is moved.
+            let inodes: HashSet<_> =
+                survey.items.iter().filter(|item| has_changed(item)).flat_map(|item| item.inode).collect();
+            survey.keep(|item| has_changed(item) || item.inode.is_some_and(|inode| inodes.contains(&inode)));
+            removed.sort_unstable();
+            append_value(archive, LAYER, &Layer { depth: self.restored.depth, removed })?;
+        }
+        let saved = self.restored.saved.max(Time::now());
+        archive.append_pax_extensions([(entry::MTIME, saved.to_string().as_bytes())])?;
+        append_value(archive, TIMES, &self.times.untouched(&self.checkout, &self.dirs))?;
 
         let mut originals = HashMap::new();
-        self.each_entry(|index, name, path, metadata| {
-            if metadata.is_file() && metadata.nlink() > 1 {
-                match originals.entry((index, metadata.ino())) {
-                    Slot::Occupied(original) => {
-                        let mut header = archive::header(metadata);
-                        header.set_entry_type(EntryType::Link);
-                        header.set_size(0);
-                        return archive.append_link(&mut header, name, original.get());
-                    }
-                    Slot::Vacant(slot) => drop(slot.insert(name.to_owned())),
+        for Item { name, mode, inode, .. } in &survey.items {
+            match inode.map(|inode| originals.entry(inode)) {
+                Some(Slot::Occupied(original)) => {
+                    let mut header = Header::new_gnu();
+                    header.set_entry_type(EntryType::Link);
+                    header.set_size(0);
+                    archive.append_link(&mut header, name, original.get())?;
+                    continue;
                 }
+                Some(Slot::Vacant(slot)) => drop(slot.insert(name)),
+                None => {}
             }
-            archive.append_pax_extensions([("mtime", Time::of(metadata).to_string().as_bytes())])?;
-            archive::append(archive, name, path, metadata)
-        })?;
-        Ok(true)
-    }
-
-    fn take_fingerprint(&self) -> io::Result<u64> {
-        let mut hasher = DefaultHasher::new();
-        self.each_entry(|_, name, _, metadata| {
-            (name, metadata.mode()).hash(&mut hasher);
-            // A folder's times change with every scratch file that comes and goes.
-            if !metadata.is_dir() {
-                (metadata.len(), Time::of(metadata), metadata.ctime(), metadata.ctime_nsec()).hash(&mut hasher);
-            }
-            Ok(())
-        })?;
-        Ok(hasher.finish())
-    }
-
-    /// Tracked files are left out: kept, one that a later commit deletes would come back.
-    fn each_entry(&self, mut visit: impl FnMut(usize, &Path, &Path, &Metadata) -> io::Result<()>) -> io::Result<()> {
-        for (index, dir) in self.outermost() {
-            if !fs::symlink_metadata(dir).is_ok_and(|metadata| metadata.is_dir()) {
-                continue;
-            }
-            archive::walk(dir, &mut |path, metadata| {
-                let tracked = || path.strip_prefix(&self.checkout).is_ok_and(|path| self.times.tracks(path));
-                let plain = metadata.is_file() || metadata.is_symlink();
-                let wanted = (metadata.is_dir() || plain && !tracked()) && path != self.private;
-                if wanted {
-                    let name = Path::new(&index.to_string()).join(path.strip_prefix(dir).unwrap_or(path));
-                    visit(index, &name, path, metadata)?;
-                }
-                Ok(wanted)
-            })?;
+            let path = path_of(&self.dirs, name)?;
+            entry::append(archive, name, &path, *mode).map_err(|error| files::at(&path, &error))?;
         }
-        Ok(())
+        Ok(if is_layer { Packed::Layer } else { Packed::Whole })
+    }
+
+    /// For the log, after the steps: the paths that they have turned into something else.
+    pub fn spoilt(&self) -> impl Iterator<Item = String> {
+        let is_spoilt = |dir: &Path| fs::symlink_metadata(dir).is_ok_and(|now| !now.is_dir()) && !self.is_tracked(dir);
+        let spoilt = self.paths.iter().zip(&self.dirs).filter(move |(_, dir)| is_spoilt(dir));
+        spoilt.map(|(path, _)| format!("cache: {path} is no longer a directory, and only directories are cached"))
+    }
+
+    /// For the log, from the last output of a step that failed: the paths that it seems to have taken for files.
+    pub fn tripped_on(&self, output: &[u8]) -> Vec<String> {
+        let output = String::from_utf8_lossy(output);
+        let is_sign = |line: &&str| SIGNS_OF_TRIPPING.iter().any(|sign| line.to_ascii_lowercase().contains(sign));
+        let is_in_path = |c: char| c.is_ascii_alphanumeric() || "/._-+@".contains(c);
+        let words = output.lines().filter(is_sign).flat_map(|line| line.split(|c| !is_in_path(c)));
+        let named: HashSet<_> = words.filter_map(|word| Path::new(word).file_name()).collect();
+
+        let is_named = |dir: &Path| dir.is_dir() && dir.file_name().is_some_and(|name| named.contains(name));
+        let tripped = self.paths.iter().zip(&self.dirs).filter(|(_, dir)| is_named(dir));
+        let advice = "which is made before the first step; to keep a file, put it in a cached directory";
+        tripped.map(|(path, _)| format!("cache: {path} is a directory, {advice}")).collect()
+    }
+
+    fn survey(&self) -> io::Result<Survey> {
+        let is_covered = |index, dir: &PathBuf| {
+            let covers = |(other_index, other)| dir.starts_with(other) && (dir != other || other_index < index);
+            self.dirs.iter().enumerate().any(covers)
+        };
+        let outermost = self.dirs.iter().enumerate().filter(|&(index, dir)| !is_covered(index, dir));
+        Survey::take(outermost, &self.checkout.join(".git"), &|path| self.is_tracked(path))
+    }
+
+    fn is_tracked(&self, path: &Path) -> bool {
+        path.strip_prefix(&self.checkout).is_ok_and(|path| self.times.tracks(path))
     }
 }
 
-fn swap_in(dir: &Path) -> io::Result<()> {
-    let staging = dir.join(STAGING);
-    let Ok(staged) = fs::read_dir(&staging) else { return Ok(()) };
-    let staged: Vec<_> = staged.collect::<io::Result<_>>()?;
-    for old in fs::read_dir(dir)?.flatten().map(|entry| entry.path()).filter(|old| *old != staging) {
-        archive::remove(&old).map_err(|error| archive::at(&old, &error))?;
-    }
-    staged.iter().try_for_each(|entry| fs::rename(entry.path(), dir.join(entry.file_name())))?;
-    fs::remove_dir(staging)
+fn is_listed(listing: &[u8], checkout: &Path, path: &Path) -> bool {
+    let Ok(name) = path.strip_prefix(checkout) else { return false };
+    let name = Some(name.as_os_str().as_bytes());
+    listing.split(|&byte| byte == 0).any(|line| line.splitn(2, |&byte| byte == b'\t').nth(1) == name)
 }
 
-struct Attributes {
-    /// A link has no mode of its own.
-    mode: Option<u32>,
-    owner: (u32, u32),
-    time: Option<Time>,
+fn append_value(archive: &mut Builder<impl Write>, name: &str, value: &impl Serialize) -> io::Result<()> {
+    let bytes = postcard::to_stdvec(value).map_err(io::Error::other)?;
+    let mut header = Header::new_gnu();
+    header.set_size(bytes.len() as u64);
+    archive.append_data(&mut header, name, &bytes[..])
 }
 
-impl Attributes {
-    fn of(entry: &mut Entry<'_, impl Read>) -> io::Result<Self> {
-        let mut records = entry.pax_extensions()?.into_iter().flatten().flatten();
-        let time =
-            records.find(|record| record.key() == Ok("mtime")).and_then(|found| Time::parse(found.value().ok()?));
-        let header = entry.header();
-        let id = |id: u64| u32::try_from(id).map_err(io::Error::other);
-        let mode = Some(header.mode()?).filter(|_| !header.entry_type().is_symlink());
-        Ok(Self { mode, owner: (id(header.uid()?)?, id(header.gid()?)?), time })
+/// The cached directory of an entry, and its path in there.
+fn locate<'a>(dirs: &'a [PathBuf], name: &'a Path) -> io::Result<(&'a Path, &'a Path)> {
+    let mut parts = name.components();
+    let index = parts.next().and_then(|first| first.as_os_str().to_str()?.parse::<usize>().ok());
+    match index.and_then(|index| dirs.get(index)) {
+        Some(dir) if parts.clone().all(|part| matches!(part, Component::Normal(_))) => Ok((dir, parts.as_path())),
+        _ => Err(wire::invalid("an entry outside the cached directories")),
     }
+}
 
-    fn apply(&self, path: &Path) -> io::Result<()> {
-        if self.owner != (0, 0) {
-            // Only root may, and anyone else owns the files already.
-            let _ = lchown(path, Some(self.owner.0), Some(self.owner.1));
-        }
-        if let Some(mode) = self.mode {
-            fs::set_permissions(path, Permissions::from_mode(mode))?;
-        }
-        self.time.map_or(Ok(()), |time| time.apply(path))
-    }
+fn path_of(dirs: &[PathBuf], name: &Path) -> io::Result<PathBuf> {
+    locate(dirs, name).map(|(dir, rest)| dir.components().chain(rest.components()).collect())
 }

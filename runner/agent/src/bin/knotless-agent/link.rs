@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use knotless_agent::protocol::{self, Command, Event, Setup};
 use knotless_agent::wire::{self, HEADER, HEARTBEAT, Header, Outbox, Tally};
 
+use crate::origin::Answers;
 use crate::overflow::Overflow;
 use crate::processes::Waker;
 
@@ -22,6 +23,7 @@ pub struct Link {
     state: Mutex<State>,
     changed: Condvar,
     waker: Waker,
+    pub answers: Answers,
 }
 
 struct State {
@@ -30,7 +32,8 @@ struct State {
     overflow: Overflow,
     away_after: Duration,
     tally: Tally,
-    /// Bounded by the runner's window, since a command is acknowledged only once it is taken from here.
+    /// Bounded by the runner's window, since a chunk is acknowledged only once it is taken from here. Other commands
+    /// are at once: a step may wait here for an hour, while answers from `origin` pass it.
     inbox: VecDeque<(Command, usize)>,
     /// The number of the current stream. The threads of an older one stop.
     stream: u64,
@@ -56,7 +59,9 @@ impl State {
 
     fn take(&mut self) -> Option<Command> {
         let (command, length) = self.inbox.pop_front()?;
-        self.tally.consume(length);
+        if let Command::Chunk(_) = command {
+            self.tally.consume(length);
+        }
         Some(command)
     }
 
@@ -85,7 +90,8 @@ impl Link {
             cancelled: false,
             abandoned: false,
         };
-        let link = Arc::new(Self { state: Mutex::new(state), changed: Condvar::new(), waker });
+        let link =
+            Arc::new(Self { state: Mutex::new(state), changed: Condvar::new(), waker, answers: Answers::default() });
         let watched = link.clone();
         thread::spawn(move || watched.abandon_after(patience));
         link
@@ -223,20 +229,30 @@ impl Link {
 
     fn deliver(&self, stream: u64, number: u64, command: Command, length: usize) -> io::Result<()> {
         let mut state = self.hear(stream)?;
-        if state.tally.is_new(number)? {
-            state.tally.receive();
-            match command {
-                Command::Cancel | Command::Exit => {
-                    state.cancelled = true;
-                    self.waker.wake();
-                }
-                Command::Prepare(Setup { may_be_resumed: true, .. }) => state.away_after = AWAY_AFTER,
-                Command::Resume(_) => {
-                    while state.take().is_some() {}
-                    self.waker.wake();
-                }
-                _ => {}
+        if !state.tally.is_new(number)? {
+            return Ok(());
+        }
+        state.tally.receive();
+        if !matches!(command, Command::Chunk(_)) {
+            state.tally.consume(length);
+        }
+
+        match &command {
+            Command::Cancel | Command::Exit => {
+                state.cancelled = true;
+                self.waker.wake();
             }
+            Command::Prepare(Setup { may_be_resumed: true, .. }) => state.away_after = AWAY_AFTER,
+            Command::Resume(_) => {
+                while state.take().is_some() {}
+                self.answers.ask_again();
+                self.waker.wake();
+            }
+            Command::Answer { id, bytes } => self.answers.add(*id, bytes),
+            Command::Answered { id } => self.answers.end(*id),
+            _ => {}
+        }
+        if !matches!(command, Command::Answer { .. } | Command::Answered { .. }) {
             state.inbox.push_back((command, length));
         }
         Ok(())

@@ -61,6 +61,34 @@ impl Children {
         found
     }
 
+    /// Sends TERM to the children born `since` then, and to all that descend from them, once each.
+    ///
+    /// `leader` must not have been reaped. Its group is signalled at one stroke, which no fork can slip past.
+    pub fn terminate(&self, since: u64, leader: Option<Pid>) -> io::Result<()> {
+        let all = all_processes()?;
+        let mut family: Vec<_> = all.iter().filter(|one| one.is_our_child() && one.birth >= since).collect();
+        let mut next = 0;
+        while let Some(parent) = family.get(next).map(|one| one.pid.as_raw_pid()) {
+            family.extend(all.iter().filter(|one| one.parent == parent));
+            next += 1;
+        }
+
+        // One that is stopped would not hear it.
+        for signal in [Signal::TERM, Signal::CONT] {
+            if let Some(leader) = leader {
+                let _ = process::kill_process_group(leader, signal);
+            }
+            for one in family.iter().filter(|one| Some(one.group) != leader.map(Pid::as_raw_pid)) {
+                one.signal(signal);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn any_born_since(&self, since: u64) -> io::Result<bool> {
+        Ok(all_processes()?.iter().any(|one| one.is_our_child() && one.birth >= since))
+    }
+
     /// Returns only once the kernel says that we have no child left.
     ///
     /// It signals direct children alone, a generation at a time. Such an id cannot be reused until we reap it,
@@ -76,29 +104,67 @@ impl Children {
                 }
                 _ => {}
             }
-            for child in direct_children()? {
-                let _ = process::kill_process(child, Signal::KILL);
+            for child in all_processes()?.iter().filter(|one| one.is_our_child()) {
+                let _ = process::kill_process(child.pid, Signal::KILL);
             }
             thread::sleep(Duration::from_millis(1));
         }
     }
 }
 
-fn direct_children() -> io::Result<impl Iterator<Item = Pid>> {
-    let me = process::getpid().as_raw_pid();
+#[derive(Debug, PartialEq)]
+struct Process {
+    pid: Pid,
+    parent: i32,
+    group: i32,
+    /// In ticks since the machine started. With the id, it names one process for good.
+    birth: u64,
+}
+
+impl Process {
+    fn read(pid: Pid) -> Option<Self> {
+        Self::parse(pid, &fs::read(format!("/proc/{}/stat", pid.as_raw_pid())).ok()?)
+    }
+
+    /// A process chooses its own name, which may imitate the fields that follow it.
+    fn parse(pid: Pid, stat: &[u8]) -> Option<Self> {
+        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+        let mut fields = str::from_utf8(after_name).ok()?.split_whitespace();
+        let (parent, group) = (fields.nth(1)?.parse().ok()?, fields.next()?.parse().ok()?);
+        Some(Self { pid, parent, group, birth: fields.nth(16)?.parse().ok()? })
+    }
+
+    fn is_our_child(&self) -> bool {
+        self.parent == process::getpid().as_raw_pid()
+    }
+
+    /// Its id may have gone to a stranger since it was listed, unless it is our child or we have the container to
+    /// ourselves. A descriptor holds on to one process, which can then be checked.
+    fn signal(&self, signal: Signal) {
+        if self.is_our_child() || process::getpid().is_init() {
+            let _ = process::kill_process(self.pid, signal);
+            return;
+        }
+        #[cfg(target_os = "linux")]
+        if let Ok(held) = process::pidfd_open(self.pid, process::PidfdFlags::empty())
+            && birth_of(self.pid) == self.birth
+        {
+            let _ = process::pidfd_send_signal(held, signal);
+        }
+    }
+}
+
+fn all_processes() -> io::Result<Vec<Process>> {
     let all = fs::read_dir("/proc")?.flatten();
-    let ids = all.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
-    Ok(ids.filter(move |&pid| parent_of(pid) == Some(me)))
+    Ok(all.filter_map(|entry| Process::read(Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?)).collect())
 }
 
 pub fn parent_of(pid: Pid) -> Option<i32> {
-    parent_in(&fs::read(format!("/proc/{}/stat", pid.as_raw_pid())).ok()?)
+    Process::read(pid).map(|found| found.parent)
 }
 
-/// A process chooses its own name, which may imitate the fields that follow it.
-fn parent_in(stat: &[u8]) -> Option<i32> {
-    let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-    str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok()
+pub fn birth_of(pid: Pid) -> u64 {
+    Process::read(pid).map_or(0, |found| found.birth)
 }
 
 /// Closes our memory, environment and pipes to steps, even to those that run as root in the container.
@@ -121,8 +187,15 @@ pub fn memory_kills() -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
     fn a_process_cannot_claim_another_parent_through_its_name() {
-        assert_eq!(super::parent_in(b"42 (x) S 0 \xff) S 7 42 42 0"), Some(7));
+        let stat = b"42 (x) S 0 \xff) S 7 41 42 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 1234 0";
+
+        assert_eq!(
+            Process::parse(Pid::INIT, stat),
+            Some(Process { pid: Pid::INIT, parent: 7, group: 41, birth: 1234 })
+        );
     }
 }

@@ -1,19 +1,20 @@
 //! Carrying out the runner's commands.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use knotless_agent::protocol::{Command, Ending, Event, Inbound, Outbound, Setup};
+use knotless_agent::protocol::{Command, Ending, Event, Inbound, Outbound, Packed, Setup};
 use knotless_agent::wire;
 
-use crate::archive::{self, Download};
+use crate::archive::{self, Builder, Download};
 use crate::cache::Cache;
+use crate::http::{self, Site};
 use crate::link::Link;
 use crate::processes::Children;
 use crate::steps::Steps;
 use crate::workspace::Workspace;
-use crate::{artifacts, checkout, http, probe};
+use crate::{artifacts, checkout, probe};
 
 pub fn serve(link: &Arc<Link>, children: Children, dir: &Path, work: &Path) -> io::Result<()> {
     let mut steps = Steps::new(link, children);
@@ -54,7 +55,7 @@ fn converse(link: &Arc<Link>, steps: &mut Steps, dir: &Path, work: &Path) -> io:
                 link.send(Event::Unpacked(result.map_err(|error| error.to_string())));
             }
             Command::Run(step) if step.always || !(halted || link.is_cancelled()) => {
-                halted |= steps.run(&step, &session.workspace)? != Ending::Code(0);
+                halted |= steps.run(&step, &session.workspace, &session.cache)? != Ending::Code(0);
             }
             Command::Run(_) | Command::Prepare(_) => {}
             Command::Probe => probe::start(link.clone()),
@@ -62,14 +63,15 @@ fn converse(link: &Arc<Link>, steps: &mut Steps, dir: &Path, work: &Path) -> io:
             Command::Pack { what, limit } => {
                 // A process that still writes would leave half a file in the archive.
                 steps.end_leftovers()?;
-                let packed = archive::upload(link, limit, |archive| match what {
-                    Outbound::Cache => session.cache.pack(archive),
-                    Outbound::Artifacts => artifacts::pack(archive, &session.workspace, &session.artifacts, link),
-                });
+                let packed = archive::upload(link, limit, |archive| session.pack(what, archive));
                 link.send(Event::Packed(packed));
             }
             Command::Exit => return Ok(()),
-            Command::Chunk(_) | Command::End | Command::Resume(_) => {
+            Command::Chunk(_)
+            | Command::End
+            | Command::Resume(_)
+            | Command::Answer { .. }
+            | Command::Answered { .. } => {
                 return Err(wire::invalid("a command out of turn"));
             }
         }
@@ -81,18 +83,37 @@ struct Session<'a> {
     workspace: Workspace,
     cache: Cache,
     artifacts: Vec<String>,
+    origin: String,
 }
 
 impl<'a> Session<'a> {
-    fn new(link: &'a Link, dir: &Path, work: &Path, setup: Setup) -> io::Result<Self> {
-        let mut workspace = Workspace::new(dir, work, setup.env)?;
-        if let Some(token) = setup.artifacts_token {
-            let url = http::serve(dir.to_owned(), &token)?;
-            workspace.env.push(("KNOTLESS_ARTIFACTS_URL".to_owned(), url.into()));
+    fn new(link: &'a Arc<Link>, dir: &Path, work: &Path, setup: Setup) -> io::Result<Self> {
+        let Setup { env, cache, artifacts, artifacts_token, origin_path, .. } = setup;
+        let mut workspace = Workspace::new(dir, work, env)?;
+        let site = Site {
+            link: link.clone(),
+            dir: dir.to_owned(),
+            origin_path: origin_path.clone(),
+            artifacts_token: artifacts_token.clone(),
+        };
+        let url = site.serve()?;
+        if let Some(token) = artifacts_token {
+            workspace.env.push(("KNOTLESS_ARTIFACTS_URL".to_owned(), format!("{url}{}", http::ARTIFACTS).into()));
             workspace.env.push(("KNOTLESS_ARTIFACTS_TOKEN".to_owned(), token.into()));
         }
-        let cache = Cache::new(&workspace, &setup.cache);
-        Ok(Self { link, workspace, cache, artifacts: setup.artifacts })
+        let cache = Cache::new(&workspace, cache);
+        Ok(Self { link, workspace, cache, artifacts, origin: url + &origin_path })
+    }
+
+    fn pack(&self, what: Outbound, archive: &mut Builder<impl Write>) -> io::Result<Packed> {
+        let mut note = |line| self.link.send(Event::Note(line));
+        match what {
+            Outbound::Artifacts => artifacts::pack(archive, &self.workspace, &self.artifacts, &mut note),
+            Outbound::Cache | Outbound::CacheOrLayer => {
+                self.cache.spoilt().for_each(note);
+                self.cache.pack(archive, matches!(what, Outbound::CacheOrLayer))
+            }
+        }
     }
 
     fn unpack(&mut self, what: Inbound, download: &mut impl Read) -> io::Result<()> {
@@ -103,7 +124,7 @@ impl<'a> Session<'a> {
                 for note in self.cache.settle(&listing) {
                     self.link.send(Event::Note(note));
                 }
-                Ok(())
+                checkout::finish(&self.workspace.checkout, &self.origin)
             }
             Inbound::Artifacts { workflow } => artifacts::receive(download, &self.workspace.dir, &workflow),
         }

@@ -8,15 +8,23 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use knotless_agent::protocol::{Ending, Event, Exit, Step};
+use knotless_agent::protocol::{Ending, Event, Exit, GRACE, Step};
 use knotless_agent::wire::CHUNK;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::Pid;
 
+use crate::cache::Cache;
 use crate::link::Link;
 use crate::processes::{self, Children};
+use crate::script;
 use crate::workspace::Workspace;
+
+/// How much of a step's last output is searched for the cause of its failure.
+const TAIL: usize = 8 << 10;
+/// As a shell has it, for a program that it cannot find.
+const NOT_FOUND: Ending = Ending::Code(127);
+const LOOK_FOR_SURVIVORS: Duration = Duration::from_millis(20);
 
 pub struct Steps<'a> {
     link: &'a Link,
@@ -24,22 +32,31 @@ pub struct Steps<'a> {
     /// The running step's output, and that of earlier steps whose background processes live on.
     pipes: Vec<PipeReader>,
     buffer: Vec<u8>,
+    tail: Vec<u8>,
 }
 
 impl<'a> Steps<'a> {
     pub fn new(link: &'a Link, children: Children) -> Self {
-        Self { link, children, pipes: Vec::new(), buffer: vec![0; CHUNK] }
+        Self { link, children, pipes: Vec::new(), buffer: vec![0; CHUNK], tail: Vec::new() }
     }
 
-    pub fn run(&mut self, step: &Step, workspace: &Workspace) -> io::Result<Ending> {
+    pub fn run(&mut self, step: &Step, workspace: &Workspace, cache: &Cache) -> io::Result<Ending> {
         let guarded = !step.secrets.is_empty();
         if guarded {
             self.end_leftovers()?;
         }
         self.link.send(Event::Started(step.index));
         let (started, kills) = (Instant::now(), processes::memory_kills());
-        let pid = self.spawn(step, workspace).map_err(|error| io::Error::other(format!("cannot start sh: {error}")))?;
-        let ending = self.follow(pid, step, started)?;
+        let ending = match self.spawn(step, workspace)? {
+            Some(pid) => {
+                let ending = self.follow(pid, step, started);
+                if !matches!(ending, Ok(Ending::Code(_) | Ending::Signal(_))) {
+                    self.terminate(pid)?;
+                }
+                ending?
+            }
+            None => NOT_FOUND,
+        };
         if guarded || matches!(ending, Ending::TimedOut | Ending::Cancelled) {
             self.end_leftovers()?;
         } else {
@@ -47,6 +64,13 @@ impl<'a> Steps<'a> {
         }
         let out_of_memory = ending != Ending::Code(0) && processes::memory_kills() > kills;
         self.link.send(Event::Exited(Exit { index: step.index, ending, took: started.elapsed(), out_of_memory }));
+
+        let tail = std::mem::take(&mut self.tail);
+        if matches!(ending, Ending::Code(1..)) {
+            for note in cache.tripped_on(&tail) {
+                self.link.send(Event::Note(note));
+            }
+        }
         Ok(ending)
     }
 
@@ -57,15 +81,30 @@ impl<'a> Steps<'a> {
         Ok(())
     }
 
-    fn spawn(&mut self, step: &Step, workspace: &Workspace) -> io::Result<Pid> {
+    /// `None` if the program of its `#!` line cannot be started, which is the step's own failure.
+    fn spawn(&mut self, step: &Step, workspace: &Workspace) -> io::Result<Option<Pid>> {
+        let failed = |error: io::Error| io::Error::other(format!("cannot start sh: {error}"));
+        let interpreter = script::interpreter(step.script.trim_start());
+        let (mut command, text, ending) = match interpreter.as_deref() {
+            Some([program, arguments @ ..]) => {
+                let mut command = Command::new(program);
+                command.args(arguments);
+                (command, step.script.trim_start(), "")
+            }
+            _ => {
+                let mut command = Command::new(&workspace.shell);
+                command.arg("-e");
+                (command, &*step.script, ".sh")
+            }
+        };
+
         // A file, since an argument holds at most 128 KiB.
-        let script = workspace.dir.join(format!("step-{}.sh", step.index + 1));
-        fs::write(&script, &step.script)?;
+        let script = workspace.dir.join(format!("step-{}{ending}", step.index + 1));
+        fs::write(&script, text).map_err(failed)?;
         // An earlier step may have removed it.
-        fs::create_dir_all(&workspace.checkout)?;
+        fs::create_dir_all(&workspace.checkout).map_err(failed)?;
         let (output, input) = io::pipe()?;
-        let child = Command::new(&workspace.shell)
-            .arg("-e")
+        let spawned = command
             .arg(script)
             .current_dir(&workspace.checkout)
             .envs(workspace.env.iter().map(|(name, value)| (name, value)))
@@ -75,9 +114,36 @@ impl<'a> Steps<'a> {
             .stderr(input)
             // So that a step's `kill 0` spares the agent.
             .process_group(0)
-            .spawn()?;
-        self.pipes.push(output);
-        Ok(Pid::from_child(&child))
+            .spawn();
+
+        match (spawned, interpreter) {
+            (Ok(child), _) => {
+                self.pipes.push(output);
+                Ok(Some(Pid::from_child(&child)))
+            }
+            (Err(error), Some(words)) => {
+                let line = format!("cannot start {}, which the step's #! line names: {error}\n", words[0]);
+                self.link.send(Event::Output(line.into_bytes()));
+                Ok(None)
+            }
+            (Err(error), None) => Err(failed(error)),
+        }
+    }
+
+    /// Asks the step's processes to end, and then those of earlier steps, which its traps may have needed.
+    fn terminate(&mut self, leader: Pid) -> io::Result<()> {
+        let deadline = Instant::now() + GRACE;
+        for since in [processes::birth_of(leader), 0] {
+            self.children.terminate(since, (since > 0).then_some(leader))?;
+            while let Some(left) = deadline.checked_duration_since(Instant::now())
+                && self.children.any_born_since(since)?
+            {
+                self.forward_output(left.min(LOOK_FOR_SURVIVORS))?;
+                self.children.reap(leader);
+                self.link.answer_resume();
+            }
+        }
+        Ok(())
     }
 
     fn follow(&mut self, pid: Pid, step: &Step, started: Instant) -> io::Result<Ending> {
@@ -137,6 +203,8 @@ impl<'a> Steps<'a> {
         let length = self.pipes[index].read(&mut self.buffer)?;
         if length > 0 {
             self.link.send(Event::Output(self.buffer[..length].to_vec()));
+            self.tail.extend(&self.buffer[length.saturating_sub(TAIL)..length]);
+            self.tail.drain(..self.tail.len().saturating_sub(TAIL));
         }
         Ok(length)
     }

@@ -1,86 +1,13 @@
-//! The real agent as a child process, with the test in the runner's place.
+//! Commands and events: their order, their repeats and their silence.
 
-use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::path::Path;
-use std::process::{Child, Command as Process, Stdio};
 use std::time::Duration;
 
-use knotless_agent::protocol::{Command, Ending, Event, Setup, Step};
-use knotless_agent::wire::{self, CHUNK, HEADER, Header, Outbox, WINDOW};
+use knotless_agent::protocol::{Command, Ending, Event, Setup};
+use knotless_agent::wire::{CHUNK, WINDOW};
 
-struct Agent {
-    child: Child,
-    outbox: Outbox,
-    dir: tempfile::TempDir,
-}
-
-impl Agent {
-    fn start(patience: &str) -> Self {
-        Self::start_with(patience, |_, _| {})
-    }
-
-    /// `prepare` is also given the checkout.
-    fn start_with(patience: &str, prepare: impl FnOnce(&mut Process, &Path)) -> Self {
-        let dir = tempfile::tempdir().unwrap();
-        let mut process = Process::new(env!("CARGO_BIN_EXE_knotless-agent"));
-        prepare(&mut process, dir.path());
-        process.arg("stdio").args([dir.path(), dir.path()]).arg(patience).stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut agent = Self { child: process.spawn().unwrap(), outbox: Outbox::default(), dir };
-        agent.send(&Command::Prepare(Setup::default()));
-        agent
-    }
-
-    fn send(&mut self, command: &Command) {
-        self.outbox.push(command);
-        self.flush();
-    }
-
-    fn flush(&mut self) {
-        while let Some(frame) = self.outbox.next_unsent() {
-            self.child.stdin.as_ref().unwrap().write_all(&frame).unwrap();
-        }
-    }
-
-    fn step(&mut self, index: u32, script: &str, seconds: u64) {
-        let timeout = Duration::from_secs(seconds);
-        self.send(&Command::Run(Step { index, script: script.into(), timeout, secrets: Vec::new(), always: false }));
-    }
-
-    /// Only what it reads is acknowledged.
-    fn next(&mut self) -> Event {
-        let (stdout, mut header) = (self.child.stdout.as_mut().unwrap(), [0; HEADER]);
-        loop {
-            stdout.read_exact(&mut header).unwrap();
-            if let Header::Message { number, length } = Header::decode(header).unwrap() {
-                let mut body = vec![0; length];
-                stdout.read_exact(&mut body).unwrap();
-                // An agent that has ended reads no more.
-                let _ = self.child.stdin.as_ref().unwrap().write_all(&Header::Ack { consumed: number + 1 }.encode());
-                return wire::decode(&body).unwrap();
-            }
-        }
-    }
-
-    /// How the step ended, and all that it wrote.
-    fn finish(&mut self) -> (Ending, Vec<u8>) {
-        let mut output = Vec::new();
-        loop {
-            match self.next() {
-                Event::Output(bytes) => output.extend(bytes),
-                Event::Exited(exit) => return (exit.ending, output),
-                _ => {}
-            }
-        }
-    }
-}
-
-impl Drop for Agent {
-    fn drop(&mut self) {
-        drop(self.child.stdin.take());
-        self.child.wait().unwrap();
-    }
-}
+use crate::Agent;
 
 #[test]
 fn a_step_that_is_sent_twice_starts_once() {

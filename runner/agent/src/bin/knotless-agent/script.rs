@@ -1,0 +1,61 @@
+//! Which program runs a step's text.
+
+use std::path::Path;
+
+/// They get `-e`, as a step with no `#!` line does.
+const SHELLS: [&str; 7] = ["sh", "ash", "bash", "dash", "ksh", "mksh", "zsh"];
+
+/// The program and the arguments that go before the file's name, if the text names any.
+///
+/// The kernel would pass all that follows the program as one argument, with which `#!/bin/bash -eu -o pipefail` fails.
+pub fn interpreter(script: &str) -> Option<Vec<&str>> {
+    let line = script.strip_prefix("#!")?.lines().next()?.trim();
+    let (program, rest) = line.split_once([' ', '\t']).unwrap_or((line, ""));
+    let mut words = vec![Some(program).filter(|program| !program.is_empty())?];
+    match rest.trim_start() {
+        // Such an `env` does its own splitting, with quotes.
+        rest if rest.starts_with("-S") && rest.contains(['"', '\'']) => words.push(rest),
+        rest => {
+            words.extend(rest.strip_prefix("-S ").filter(|_| name(program) == "env").unwrap_or(rest).split_whitespace())
+        }
+    }
+
+    let is_launcher =
+        |word: &&str| matches!(name(word), "env" | "busybox") || word.starts_with('-') || word.contains('=');
+    let is_shell =
+        line.split_whitespace().find(|word| !is_launcher(word)).is_some_and(|word| SHELLS.contains(&name(word)));
+    if is_shell && !words.contains(&"+e") {
+        // After bash's long options, and before a word that ends the options.
+        let place = words.iter().position(|word| matches!(*word, "-" | "--")).unwrap_or(words.len());
+        words.insert(place, "-e");
+    }
+    Some(words)
+}
+
+fn name(program: &str) -> &str {
+    Path::new(program).file_name().and_then(|name| name.to_str()).unwrap_or(program)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn shells_keep_their_e_and_nothing_else_gets_one() {
+        for (line, expected) in [
+            ("#!/bin/bash", "/bin/bash|-e"),
+            ("#! /bin/sh -", "/bin/sh|-e|-"),
+            ("#!/bin/bash --posix -u -o pipefail", "/bin/bash|--posix|-u|-o|pipefail|-e"),
+            ("#!/bin/bash +e", "/bin/bash|+e"),
+            ("#!/usr/bin/env bash", "/usr/bin/env|bash|-e"),
+            ("#!/usr/bin/env -S A=1 zsh -x", "/usr/bin/env|A=1|zsh|-x|-e"),
+            ("#!/bin/busybox sh", "/bin/busybox|sh|-e"),
+            ("#!/usr/bin/env python3", "/usr/bin/env|python3"),
+            ("#!/usr/bin/env -S perl -M'A B'", "/usr/bin/env|-S perl -M'A B'"),
+            ("#!/usr/bin/python3 -S -u", "/usr/bin/python3|-S|-u"),
+            ("#!", ""),
+            ("echo", ""),
+        ] {
+            let script = format!("{line}\ntrue\n");
+            assert_eq!(super::interpreter(&script).unwrap_or_default().join("|"), expected);
+        }
+    }
+}
