@@ -115,6 +115,11 @@ impl Proxy {
         self.shared.allowance.store(bytes, Ordering::SeqCst);
     }
 
+    /// By exec streams, either way, unless [`Self::stall_after`] has been called.
+    pub fn bytes_carried(&self) -> u64 {
+        u64::MAX - self.shared.allowance.load(Ordering::SeqCst)
+    }
+
     #[track_caller]
     pub fn wait_for_stall(&self) {
         wait_until("the exec streams to stall", || self.shared.allowance.load(Ordering::SeqCst) == 0);

@@ -9,9 +9,14 @@ use e2e::{Image, PASSES, World, one_step, run};
 use serde_json::{Map, json};
 
 use crate::baseline::Pod;
-use crate::measure::{bounded, medians, passed, peak_memory, ratio, row, spent, timed};
+use crate::measure::{bounded, mebibytes, medians, passed, peak_memory, ratio, ratio_in, row, spent, timed};
 
 const GIB: u64 = 1 << 30;
+/// Every twentieth file that still fits in 1% of the bytes.
+const CHANGE_A_HUNDREDTH: &str = "left=10737418; find out -type f -printf '%p %s\\n' | sort | sed -n '0~20p' | {
+while read -r name size; do
+  if [ $size -le $left ]; then echo >>$name; left=$((left - size)); fi
+done; [ $left -lt 500000 ]; }";
 
 pub fn cache(rounds: usize, build_output: &Path) {
     let world = World::on_kubernetes();
@@ -19,9 +24,9 @@ pub fn cache(rounds: usize, build_output: &Path) {
         (world.image(Image::Debian), world.root().join("cache.tar"), world.root().join("cache.tgz"));
     archive_a_gibibyte(build_output, &plain);
     let _runner = world.start(&["--default-image", image]);
-    // The first run waits to be filled from outside. Each later one changes a file, so that all is saved again.
-    let script = "until [ -e out/filled ]; do sleep 0.1; done; date +%N >out/filled";
-    let commit = world.push_workflow("ci", &(one_step(script) + "cache: [out]\n"));
+    // The first run waits to be filled from outside.
+    world.write("step.sh", "until [ -e out/filled ]; do sleep 0.1; done");
+    let commit = world.push_workflow("ci", &(one_step(". ./step.sh") + "cache: [out]\n"));
     world.wait_for_status(&commit, "ci", "running", &["work"]);
     Pod::of_runner(&world).exec(
         "tar -xC /work/out; touch /work/out/filled",
@@ -45,15 +50,26 @@ pub fn cache(rounds: usize, build_output: &Path) {
         pod.remove();
         [restore, save]
     };
-    let [tar_restore, tar_save, restore, save] = medians(rounds, |_| {
+    let stored = || {
+        let files = world.state_dir("ci-1").join("caches").read_dir().unwrap();
+        files.map(|file| file.unwrap().metadata().unwrap().len() as f64).sum::<f64>()
+    };
+    let after = |script: &str| {
+        world.push("main", [("step.sh", script)]);
+        passed(&world).remove(0)
+    };
+    let [tar_restore, tar_save, restore, save, size, layer_save, layer_size] = medians(rounds, |_| {
         let [tar_restore, tar_save] = through_tar("", &world.root().join("saved.tar"));
-        world.push("main", []);
-        let check = passed(&world).remove(0);
-        [tar_restore, tar_save, spent(&check, &["cache"]), spent(&check, &["saving"])]
+        let (whole, size) = (after("find out -exec touch {} +"), stored());
+        world.assert_nothing_left();
+        let layer = spent(&after(CHANGE_A_HUNDREDTH), &["saving"]);
+        [tar_restore, tar_save, spent(&whole, &["cache"]), spent(&whole, &["saving"]), size, layer, stored() - size]
     });
     let [gzip_restore, gzip_save] = through_tar("z", &zipped);
     ratio("Restore a 1 GiB cache of real build output", restore, tar_restore.min(gzip_restore), 0.5);
-    ratio("Save it", save, tar_save.min(gzip_save), 0.5);
+    ratio("Save all of it", save, tar_save.min(gzip_save), 0.5);
+    ratio("Save it when 1% has changed, beside saving all", layer_save, save, 0.05);
+    ratio_in(mebibytes, "The bytes sent back for that", layer_size, size, 0.05);
 }
 
 /// Libraries, metadata and programs, each file once.

@@ -6,6 +6,7 @@ use clap::{Parser, ValueEnum};
 
 mod baseline;
 mod bulk;
+mod bytes;
 mod load;
 mod measure;
 mod steps;
@@ -29,6 +30,7 @@ enum Case {
     Cache,
     Memory,
     Checkout,
+    Bytes,
     Log,
     Crowd,
     Idle,
@@ -46,6 +48,7 @@ fn main() {
             Case::Cache => bulk::cache(slow, &build_output),
             Case::Memory => bulk::memory(),
             Case::Checkout => bulk::checkout(slow),
+            Case::Bytes => bytes::all(),
             Case::Log => bulk::log(slow),
             Case::Crowd => load::crowd(),
             Case::Idle => load::idle(),

@@ -30,9 +30,18 @@ pub fn row(work: &str, ours: &str, baseline: &str, result: &str, goal: &str, met
     println!("| {work} | {ours} | {baseline} | {result} | {goal} | {} |", if met { "yes" } else { "**no**" });
 }
 
+pub fn mebibytes(bytes: f64) -> String {
+    format!("{:.2} MiB", bytes / f64::from(1 << 20))
+}
+
+/// Of two times.
 pub fn ratio(work: &str, ours: f64, baseline: f64, at_most: f64) {
+    ratio_in(seconds, work, ours, baseline, at_most);
+}
+
+pub fn ratio_in(show: fn(f64) -> String, work: &str, ours: f64, baseline: f64, at_most: f64) {
     let result = ours / baseline;
-    row(work, &seconds(ours), &seconds(baseline), &format!("{result:.3}"), &format!("≤ {at_most}"), result <= at_most);
+    row(work, &show(ours), &show(baseline), &format!("{result:.3}"), &format!("≤ {at_most}"), result <= at_most);
 }
 
 pub fn bounded(work: &str, figure: f64, unit: &str, under: f64) {

@@ -19,7 +19,7 @@ pub fn on_loopback(rounds: usize) {
         let watched = watched(&world);
         [baseline, exec, once, watched, (self::once(&world, MANY).1 - few) / (MANY - STEPS) as f64]
     });
-    ratio("20 trivial steps: `--once`, start to exit, cleanup included", once, baseline, 0.40);
+    ratio("20 trivial steps: `--once`, start to exit, cleanup included", once, baseline, 0.25);
     ratio("The same, from a push to a watching runner's published check", watched, baseline, 0.33);
     ratio("Each further step, beside a `kubectl exec`", each, exec, 0.03);
 }

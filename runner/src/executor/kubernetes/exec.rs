@@ -19,6 +19,7 @@ use crate::executor::pipe::{Diagnostics, Pipe};
 
 const STDIN: u8 = 0;
 const STDOUT: u8 = 1;
+const STATUS: u8 = 3;
 
 #[derive(Debug, thiserror::Error)]
 pub enum AttachError {
@@ -76,8 +77,33 @@ impl Cluster {
         Pipe::through(&mut command).map_err(|error| format!("cannot run --kubectl {}: {error}", kubectl.display()))
     }
 
+    /// Whether the container's runtime says that it has ended, which the kubelet takes up to a second to report.
+    pub(super) async fn is_said_to_have_ended(&self, pod: &str) -> bool {
+        if self.config.flags.cluster.kubectl.is_some() {
+            return false;
+        }
+        let Ok(connection) = self.open_exec(pod, ":").await else { return false };
+        let mut stream = connection.into_stream();
+        while let Some(Ok(message)) = stream.next().await {
+            // Nothing in the container can write to this channel.
+            if let Some((&STATUS, bytes)) = message.into_data().split_first()
+                && let Ok(status) = serde_json::from_slice::<kube::core::Status>(bytes)
+            {
+                return tells_of_end(&status.message);
+            }
+        }
+        false
+    }
+
     /// Not kube's `AttachedProcess`, whose small buffers halve the rate.
     async fn exec(&self, pod: &str, script: &str) -> Result<Pipe, AttachError> {
+        let connection = self.open_exec(pod, script).await?;
+        let (near, far) = tokio::io::duplex(CHUNK);
+        let (read, write) = tokio::io::split(near);
+        Ok(Pipe::new(read, write, |diagnostics| carry(connection, far, diagnostics)))
+    }
+
+    async fn open_exec(&self, pod: &str, script: &str) -> Result<Connection, AttachError> {
         let pods = kube::core::Request::new(format!("/api/v1/namespaces/{}/pods", self.namespace));
         let params = AttachParams::default().container(CONTAINER).stdin(true);
         let connect = |client: kube::Client| {
@@ -89,12 +115,15 @@ impl Cluster {
                 }
             }
         };
-        let connection = self.access.call(connect).await?.map_err(|why| AttachError::no_upgrade(&why.to_string()))?;
-
-        let (near, far) = tokio::io::duplex(CHUNK);
-        let (read, write) = tokio::io::split(near);
-        Ok(Pipe::new(read, write, |diagnostics| carry(connection, far, diagnostics)))
+        self.access.call(connect).await?.map_err(|why| AttachError::no_upgrade(&why.to_string()))
     }
+}
+
+/// In the words of the kubelet or of containerd, as far as each has got. The OCI runtime's may quote the image.
+fn tells_of_end(refusal: &str) -> bool {
+    let signs =
+        ["container not found (", "CONTAINER_EXITED", "no running task found", "container not created: not found"];
+    signs.iter().any(|sign| refusal.contains(sign)) && !refusal.contains("OCI runtime")
 }
 
 /// Each message starts with its channel's number. The server's verdict on the exec is a remark like any other.
@@ -132,5 +161,18 @@ async fn carry(connection: Connection, far: DuplexStream, diagnostics: Diagnosti
     tokio::select! {
         () = upwards => {}
         () = downwards => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::tells_of_end;
+
+    #[test]
+    fn only_a_refusal_for_a_container_that_has_ended_tells_of_its_end() {
+        assert!(tells_of_end("failed to exec in container: container is in CONTAINER_EXITED state"));
+        assert!(!tells_of_end("command terminated with non-zero exit code: 1"));
+        assert!(!tells_of_end("error dialing backend: connection refused"));
+        assert!(!tells_of_end("OCI runtime exec failed: exec: \"/CONTAINER_EXITED/sh\": permission denied"));
     }
 }

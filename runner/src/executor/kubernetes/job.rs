@@ -27,6 +27,7 @@ use crate::executor::SandboxSpec;
 const AWAIT_EXPLANATION: Duration = Duration::from_millis(1500);
 /// A pod with a sidecar never has one.
 const AWAIT_LAST_PHASE: Duration = Duration::from_secs(10);
+const ASK_RUNTIME_WITHIN: Duration = Duration::from_millis(500);
 const GONE_WITHIN: Duration = Duration::from_secs(5);
 
 pub struct JobSandbox {
@@ -37,6 +38,7 @@ pub struct JobSandbox {
     asked: OnceLock<Instant>,
     /// The Job's, once it is known to exist.
     uid: OnceLock<String>,
+    has_run: AtomicBool,
     /// Its objects have been seen to go. Otherwise the janitor takes them on, even after a panic.
     removed: AtomicBool,
     is_left: bool,
@@ -46,7 +48,16 @@ impl JobSandbox {
     pub(in crate::executor) fn new(cluster: Arc<Cluster>, spec: SandboxSpec) -> Self {
         let view = cluster.watch_cache.enter(&spec.name);
         let asked = spec.age.map_or_else(OnceLock::new, |_| Instant::now().into());
-        Self { cluster, spec, view, asked, uid: OnceLock::new(), removed: AtomicBool::new(false), is_left: false }
+        Self {
+            cluster,
+            spec,
+            view,
+            asked,
+            uid: OnceLock::new(),
+            has_run: AtomicBool::new(false),
+            removed: AtomicBool::new(false),
+            is_left: false,
+        }
     }
 
     pub(in crate::executor) fn is_made(&self) -> bool {
@@ -110,7 +121,9 @@ impl JobSandbox {
 
         let may_go = |view: &RunView| view.policy_may_go || view.pod_is_gone;
         let mut removal = Ok(());
-        if let Some(pod) = pod.as_ref().filter(|_| !may_go(&view.borrow())) {
+        if let Some(pod) = pod.as_ref().filter(|_| !may_go(&view.borrow()))
+            && !self.is_said_to_have_ended(pod).await
+        {
             removal = self.cluster.stop_pod(pod).await;
             if removal.is_ok() && timeout(GONE_WITHIN, view.wait_for(may_go)).await.is_err() {
                 return info!("Job {name}: it stays, with its NetworkPolicy, until its pod has stopped");
@@ -136,6 +149,12 @@ impl JobSandbox {
             info!("Job {name}: removed, with its pod and its NetworkPolicy");
             self.removed.store(true, Ordering::SeqCst);
         }
+    }
+
+    /// Asked only where the agent has answered: a container that is yet to start is not running either.
+    async fn is_said_to_have_ended(&self, pod: &str) -> bool {
+        self.has_run.load(Ordering::SeqCst)
+            && timeout(ASK_RUNTIME_WITHIN, self.cluster.is_said_to_have_ended(pod)).await.unwrap_or(false)
     }
 
     fn pod(&self) -> Option<PodView> {

@@ -1,5 +1,6 @@
 //! Getting a pipe to the agent of a pod: the first, and another after a cut.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
@@ -43,6 +44,7 @@ impl JobSandbox {
                 self.keep_attaching(&pod, Attach::First).await?
             }
         };
+        self.has_run.store(true, Ordering::SeqCst);
         info!("pod {}: its agent answers on the node {}", pod.name, pod.node.unwrap_or_default());
         Ok(pipe)
     }
