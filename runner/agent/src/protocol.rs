@@ -13,6 +13,7 @@ pub const GRACE: Duration = Duration::from_secs(10);
 pub const MAX_LAYERS: usize = 32;
 /// Of a request to `origin`: room for some 120,000 objects.
 pub const MAX_GIT_REQUEST: usize = 6 << 20;
+pub const TOO_MANY_OBJECTS: &str = "that is too many objects for one fetch; use `checkout: {history: full}`";
 
 /// From the runner to the agent. Not `Debug`: a step holds secrets.
 #[derive(Serialize, Deserialize)]
@@ -86,6 +87,8 @@ pub enum Event {
         id: u64,
         request: GitRequest,
     },
+    /// Nobody waits for that answer any more.
+    Withdrawn,
 }
 
 /// One request of git's smart HTTP protocol, to `git-upload-pack`.

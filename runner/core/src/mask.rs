@@ -63,7 +63,12 @@ impl Masker {
     /// Some of the stream is missing here. Either side of the gap may hold part of a secret, so both lose a little.
     pub fn skip_gap(&mut self) {
         self.held.clear();
-        self.covered = self.long.iter().chain(&self.short).map(Form::longest_fit).max().unwrap_or(0);
+        self.covered = self.gap();
+    }
+
+    /// How many bytes after a gap may belong to a secret.
+    pub fn gap(&self) -> usize {
+        self.long.iter().chain(&self.short).map(Form::longest_fit).max().unwrap_or(0)
     }
 
     /// How many bytes it holds back, and how many of those or of the next are masked already. That tells nothing of

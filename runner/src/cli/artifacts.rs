@@ -61,7 +61,7 @@ impl Artifacts {
         let skipped = unpack(archive, self.out.as_deref()).context("cannot read the artifacts")?;
         if !skipped.is_empty() {
             refuse!(
-                "left out what leads outside the folder, or is no file: {}",
+                "left out what leads outside the folder, is no file, or cannot be written: {}",
                 text::line(&text::some_of(&skipped), 2000)
             );
         }
@@ -87,7 +87,14 @@ fn unpack(archive: File, out: Option<&Path>) -> Result<Vec<String>> {
         let placed = match out {
             _ if !downwards(&name) => false,
             Some(out) if kind.is_dir() && out.join(&name).is_symlink() => false,
-            Some(out) => harmless && entry.unpack_in(out)? && (!kind.is_dir() || open_up(&out.join(&name))?),
+            Some(out) if harmless => match entry.unpack_in(out) {
+                Ok(placed) => placed && (!kind.is_dir() || open_up(&out.join(&name))?),
+                Err(error) => {
+                    skipped.push(format!("{} ({})", name.display(), anyhow::Error::from(error).root_cause()));
+                    continue;
+                }
+            },
+            Some(_) => false,
             None => true,
         };
         if !placed {
@@ -159,13 +166,19 @@ mod tests {
             (EntryType::Symlink, "here/up", ".."),
             (EntryType::Regular, "up/file", ""),
         ];
-        assert!(extract(&entries).1.is_err());
+        assert!(matches!(&extract(&entries).1.unwrap()[..], [one] if one.starts_with("up/file")));
     }
 
     #[test]
     fn a_read_only_folder_becomes_writable_for_its_owner() {
         let (root, _) = extract(&[(EntryType::Directory, "store", "")]);
         assert_eq!(fs::metadata(root.path().join("out/store")).unwrap().permissions().mode() & 0o777, 0o755);
+    }
+
+    #[test]
+    fn an_entry_that_cannot_be_written_does_not_cost_the_rest() {
+        let (root, skipped) = extract(&["a", "a/b", "c"].map(|name| (EntryType::Regular, name, "")));
+        assert!(skipped.unwrap()[0].starts_with("a/b (") && root.path().join("out/c").is_file());
     }
 
     #[test]

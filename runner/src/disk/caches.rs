@@ -5,7 +5,7 @@ mod stack;
 mod tests;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -62,16 +62,18 @@ pub enum NotKept {
 /// All the files of one key.
 struct Stored {
     key: PathBuf,
-    files: Vec<PathBuf>,
-    size: u64,
-    /// With only its share of the layers that other caches have too.
-    own_size: u64,
+    files: Vec<(PathBuf, Metadata)>,
     last_use: SystemTime,
 }
 
 impl Stored {
     fn remove(&self) -> bool {
-        self.files.iter().all(|file| fs::remove_file(file).is_ok())
+        self.files.iter().all(|(file, _)| fs::remove_file(file).is_ok())
+    }
+
+    /// The inode and the size of each.
+    fn layers(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.files.iter().map(|(_, metadata)| (metadata.ino(), metadata.len()))
     }
 }
 
@@ -136,7 +138,8 @@ impl Caches {
         let top = top.header.id.clone().map(|id| CacheTop { key, id });
 
         *leases.entry(path.to_owned()).or_default() += 1;
-        let (size, files) = (size_of(&stack), stack.into_iter().map(|layer| layer.file).collect());
+        let (size, files) =
+            (stack.iter().map(|layer| layer.size).sum(), stack.into_iter().map(|layer| layer.file).collect());
         Ok(Some(Lease { files, size, top, path: path.to_owned(), leases: self.leases.clone() }))
     }
 
@@ -173,7 +176,7 @@ impl Caches {
 
         let mut others = self.by_last_use();
         others.retain(|stored| stored.key != path);
-        let Some(evicted) = self.to_fit(&others, size_of(&under) + incoming.size(), &leases) else {
+        let Some(evicted) = self.to_fit(&others, &under, incoming.size(), &leases) else {
             let why = "the caches in use leave no room for it under --cache-max";
             return Err(if under.is_empty() { refused(&why) } else { NotKept::MustBeWhole });
         };
@@ -185,43 +188,54 @@ impl Caches {
             CacheForm::Single => incoming.keep(path).map(|()| stack::cut(path, 0)).map_err(|cause| refused(&cause)),
             _ => put_on(&under, incoming, path),
         };
-        // Only now, since one of them may have lent its layers.
+        // Only now, since one of them may have had some of its layers to lend.
         kept.map(|()| self.evict(&evicted))
     }
 
     /// For a limit that has been lowered since the last start.
     pub(super) fn trim(&self) {
         let leases = lock(&self.leases);
-        self.evict(&self.to_fit(&self.by_last_use(), 0, &leases).unwrap_or_default());
+        self.evict(&self.to_fit(&self.by_last_use(), &[], 0, &leases).unwrap_or_default());
     }
 
-    /// Those of `all` that must go for `bytes` more to fit under the limit, unless they cannot.
-    fn to_fit<'a>(&self, all: &'a [Stored], bytes: u64, leases: &Leases) -> Option<Vec<&'a Stored>> {
-        let mut excess = (all.iter().map(|stored| stored.size).sum::<u64>() + bytes).saturating_sub(self.max);
+    /// Those of `all` that must go for `bytes` more on top of `under` to fit under the limit, unless they cannot.
+    fn to_fit<'a>(&self, all: &'a [Stored], under: &[Layer], bytes: u64, leases: &Leases) -> Option<Vec<&'a Stored>> {
+        // A layer that caches share counts once, and goes with the last of them.
+        let mut users = HashMap::<_, usize>::new();
+        for layer in all.iter().flat_map(Stored::layers).chain(under.iter().map(|layer| (layer.inode, layer.size))) {
+            *users.entry(layer).or_default() += 1;
+        }
+        let mut total = bytes + users.keys().map(|(_, size)| size).sum::<u64>();
+
         let mut idle = all.iter().filter(|stored| !leases.contains_key(&stored.key));
         let mut chosen = Vec::new();
-        while excess > 0 {
+        while total > self.max {
             let next = idle.next()?;
-            excess = excess.saturating_sub(next.size);
+            for layer in next.layers() {
+                let left = users.entry(layer).and_modify(|users| *users -= 1).or_default();
+                total -= if *left == 0 { layer.1 } else { 0 };
+            }
             chosen.push(next);
         }
+        chosen.retain(|stored| stored.layers().any(|layer| users[&layer] == 0));
         Some(chosen)
     }
 
     fn evict(&self, chosen: &[&Stored]) {
         for stored in chosen.iter().filter(|stored| stored.remove()) {
-            let (max, size) = (show_size(self.max), show_size(stored.size));
+            let (max, size) = (show_size(self.max), show_size(stored.layers().map(|(_, size)| size).sum()));
             warn!("cache pressure: --cache-max is {max}; evicted the least recently used cache ({size})");
         }
     }
 
     pub fn total(&self) -> u64 {
-        self.by_last_use().iter().map(|stored| stored.size).sum()
+        self.by_last_use().iter().flat_map(Stored::layers).collect::<HashMap<_, _>>().values().sum()
     }
 
     /// Those that no run is reading, the least recently used first, each with its share of the disk.
     pub(super) fn idle(&self) -> Vec<(PathBuf, u64)> {
-        let all = self.by_last_use().into_iter().map(|stored| (stored.key, stored.own_size));
+        let share = |(_, file): &(_, Metadata)| file.blocks() * 512 / file.nlink().max(1);
+        let all = self.by_last_use().into_iter().map(|Stored { key, files, .. }| (key, files.iter().map(share).sum()));
         let leases = lock(&self.leases);
         all.filter(|(key, _)| !leases.contains_key(key)).collect()
     }
@@ -241,23 +255,15 @@ impl Caches {
             let stored = all.entry(file.with_extension("")).or_insert_with_key(|key| Stored {
                 key: key.clone(),
                 files: Vec::new(),
-                size: 0,
-                own_size: 0,
                 last_use: SystemTime::UNIX_EPOCH,
             });
-            stored.files.push(file);
-            stored.size += metadata.len();
-            stored.own_size += metadata.blocks() * 512 / metadata.nlink().max(1);
             stored.last_use = metadata.modified().unwrap_or(stored.last_use);
+            stored.files.push((file, metadata));
         }
         let mut all: Vec<_> = all.into_values().collect();
         all.sort_by_key(|stored| stored.last_use);
         all
     }
-}
-
-fn size_of(stack: &[Layer]) -> u64 {
-    stack.iter().map(|layer| layer.size).sum()
 }
 
 /// Layers of another key are shared with it, as hard links.

@@ -55,7 +55,8 @@ fn source(repository: &Arc<Repository>, order: &RunOrder) -> GitSource {
         refs: mirror.code_refs(),
         default_branch: order.default_branch.as_ref().map(ToString::to_string),
         commit: order.source.commit.clone(),
-        branch: order.check.target.pushed_ref().map(ToString::to_string),
+        is_partial: false,
+        git_ref: order.check.target.pushed_ref().map(ToString::to_string),
     };
     let repository = repository.clone();
     GitSource::new(checkout, move || repository.mirror().is_ready().then(|| repository.mirror().code_refs()))

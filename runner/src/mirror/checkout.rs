@@ -31,7 +31,9 @@ pub struct MirrorCheckout {
     pub default_branch: Option<String>,
     pub commit: Oid,
     /// The full ref that it is on. Unless that is a branch, `HEAD` is detached.
-    pub branch: Option<String>,
+    pub git_ref: Option<String>,
+    /// It is made from somebody's partial clone, which may lack old files.
+    pub is_partial: bool,
 }
 
 pub struct Prepared {
@@ -44,8 +46,8 @@ pub struct Prepared {
 impl MirrorCheckout {
     /// The same for any two that would be made alike.
     pub fn key(&self) -> String {
-        let Self { git, refs, default_branch, commit, branch } = self;
-        util::digest(&format!("{:?} {commit} {branch:?} {default_branch:?} {:?}", git.dir, refs.refs))
+        let Self { git, refs, default_branch, commit, git_ref, .. } = self;
+        util::digest(&format!("{:?} {commit} {git_ref:?} {default_branch:?} {:?}", git.dir, refs.refs))
     }
 
     /// What all of its history is reached from, a line each.
@@ -64,6 +66,7 @@ pub async fn prepare(
     let list = source.git.call(["ls-tree", "-r", "-t", "-z", "-l", source.commit.as_str()]);
     let (listing, old) = tokio::try_join!(list.bytes(), history::size_if_large(source)).map_err(failed)?;
     let (left_out, sent) = if wanted == History::Full { (None, old) } else { (old, None) };
+    let needs_origin = left_out.is_some() || source.is_partial;
 
     // The files take whole blocks, and the archive is about as large again.
     let needed = tracked(&listing).map(|entry| 2 * entry.size + 4096).fold(2 * sent.unwrap_or(0), u64::saturating_add);
@@ -77,14 +80,14 @@ pub async fn prepare(
     }
 
     let tree = dir.join(format!("tree-{}", util::nonce()));
-    lay_out(source, &tree, left_out.map(|_| &listing[..])).await.map_err(failed)?;
+    lay_out(source, &tree, needs_origin.then_some(&listing)).await.map_err(failed)?;
 
     let archive = dir.join("checkout.tar.zst");
     let packed = tokio::task::spawn_blocking(move || {
         let notes = left_out.map(history::note).into_iter().chain(notes(&tree, &listing)).collect();
         let packed = pack(&tree, &listing, &archive);
         tokio::task::spawn_blocking(move || fs::remove_dir_all(tree));
-        packed.map(|()| Prepared { archive, notes, needs_origin: left_out.is_some() })
+        packed.map(|()| Prepared { archive, notes, needs_origin })
     });
     packed.await.map_err(|error| failed(error.into()))?.map_err(|error| failed(error.into()))
 }

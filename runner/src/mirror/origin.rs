@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use flate2::read::GzDecoder;
-use knotless_agent::protocol::{GitRequest, MAX_GIT_REQUEST};
+use knotless_agent::protocol::{GitRequest, MAX_GIT_REQUEST, TOO_MANY_OBJECTS};
 use knotless_agent::wire::CHUNK;
 use knotless_core::oid::Oid;
 use knotless_core::text;
@@ -24,6 +24,8 @@ const SETTINGS: &str = "[core]\n\tbare = true\n\tcompression = 1\n[pack]\n\tthre
     [uploadpack]\n\tallowFilter = true\n\tallowAnySHA1InWant = true\n[uploadpackfilter \"sparse:oid\"]\n\tallow = false\n";
 /// In the repository: the id of every object that the tips lead to, a line each.
 const REACHABLE: &str = "reachable";
+/// As many wants as the largest request holds. Shorter packets would take many times its size in memory.
+const MAX_PACKETS: usize = MAX_GIT_REQUEST / 50;
 
 pub struct Origin {
     /// It has the refs, and borrows the mirror's objects.
@@ -53,7 +55,17 @@ impl Origin {
 
     pub async fn answer(&mut self, request: GitRequest, body: &[u8], answer: &mpsc::Sender<Vec<u8>>) -> Result<()> {
         let body = if request.is_gzipped { inflate(body)? } else { body.to_vec() };
-        self.vouch_for(named_in(&body)?).await?;
+        let packets = packets_in(&body)?;
+        let unknown = self.unknown_among(packets.iter().filter_map(|packet| packet.names.clone()).collect()).await?;
+        let mut vouched = Vec::new();
+        for packet in packets {
+            match packet.names.filter(|oid| unknown.contains(oid)) {
+                None => vouched.extend(packet.bytes),
+                // Of a history that the step has from elsewhere. Git too would ignore it.
+                Some(_) if packet.bytes[4..].starts_with(b"shallow") => {}
+                Some(oid) => bail!("{oid} is on no branch or tag"),
+            }
+        }
 
         let mut call = self.git.call(["upload-pack", "--strict", "--stateless-rpc"]);
         if request.is_opening {
@@ -63,26 +75,26 @@ impl Origin {
             }
         }
         let call = call.env("GIT_PROTOCOL", if request.is_version_2 { "version=2" } else { "version=0" });
-        call.args([&self.git.dir]).without_user_config().input(body).stream(answer, CHUNK).await
+        call.args([&self.git.dir]).without_user_config().input(vouched).stream(answer, CHUNK).await
     }
 
-    async fn vouch_for(&mut self, mut named: BTreeSet<Oid>) -> Result<()> {
+    async fn unknown_among(&mut self, mut named: BTreeSet<Oid>) -> Result<BTreeSet<Oid>> {
         named.retain(|oid| !self.tips.contains(oid));
-        if named.is_empty() {
-            return Ok(());
-        }
         let path = self.git.dir.join(REACHABLE);
-        if !self.is_listed {
-            let list = self.git.call(["rev-list", "--objects", "--no-object-names", "--ignore-missing", "--stdin"]);
-            let tips: String = self.tips.iter().map(|oid| format!("{oid}\n")).collect();
-            list.input(tips).output_to(File::create(&path)?).without_user_config().bytes().await?;
-            self.is_listed = true;
+        // An older list is still true, and a new one takes a walk of all history.
+        if !named.is_empty() && path.exists() {
+            named = absent_from(path.clone(), named).await?;
+        }
+        if named.is_empty() || self.is_listed {
+            return Ok(named);
         }
 
-        match tokio::task::spawn_blocking(move || first_absent(named, path)).await?? {
-            Some(oid) => bail!("{oid} is on no branch or tag"),
-            None => Ok(()),
-        }
+        let list =
+            self.git.call(["rev-list", "--objects", "--no-object-names", "--missing=allow-any", "--ignore-missing"]);
+        let tips: String = self.tips.iter().map(|oid| format!("{oid}\n")).collect();
+        list.args(["--stdin"]).input(tips).output_to(File::create(&path)?).without_user_config().bytes().await?;
+        self.is_listed = true;
+        absent_from(path, named).await
     }
 }
 
@@ -98,38 +110,51 @@ fn packet(text: &str) -> Vec<u8> {
 fn inflate(body: &[u8]) -> Result<Vec<u8>> {
     let mut plain = Vec::new();
     GzDecoder::new(body).take(MAX_GIT_REQUEST as u64 + 1).read_to_end(&mut plain)?;
-    ensure!(plain.len() <= MAX_GIT_REQUEST, "ask for fewer objects at a time");
+    ensure!(plain.len() <= MAX_GIT_REQUEST, TOO_MANY_OBJECTS);
     Ok(plain)
 }
 
-/// The objects that a request could make git send. For a `shallow` commit those are its parents.
-fn named_in(mut body: &[u8]) -> Result<BTreeSet<Oid>> {
-    let mut named = BTreeSet::new();
+struct Packet<'a> {
+    bytes: &'a [u8],
+    /// An object that it could make git send, or whose parents, if it calls it `shallow`.
+    names: Option<Oid>,
+}
+
+fn packets_in(mut body: &[u8]) -> Result<Vec<Packet<'_>>> {
+    let mut packets = Vec::new();
     while !body.is_empty() {
         let length =
             body.get(..4).and_then(|digits| Some(u16::from_be_bytes(hex::decode(digits).ok()?.try_into().ok()?)));
         let split = length.and_then(|length| body.split_at_checked(usize::from(length).max(4)));
-        let (packet, rest) = split.context("the request is malformed")?;
+        let (bytes, rest) = split.context("the request is malformed")?;
         body = rest;
 
-        let line = String::from_utf8_lossy(&packet[4..]);
-        if let Some(rest) = line.strip_prefix("want ").or(line.strip_prefix("shallow ")) {
-            named.insert(rest.split([' ', '\n']).next().unwrap_or_default().parse()?);
-        } else if let Some(command) = line.strip_prefix("command=") {
+        let line = String::from_utf8_lossy(&bytes[4..]);
+        if let Some(command) = line.strip_prefix("command=") {
             ensure!(matches!(command.trim_end_matches('\n'), "ls-refs" | "fetch"), "origin serves only fetches");
         }
+        let named = line.strip_prefix("want ").or(line.strip_prefix("shallow "));
+        let names = named.map(|rest| rest.split([' ', '\n']).next().unwrap_or_default().parse()).transpose()?;
+        packets.push(Packet { bytes, names });
+        ensure!(packets.len() <= MAX_PACKETS, TOO_MANY_OBJECTS);
     }
-    Ok(named)
+    Ok(packets)
 }
 
-fn first_absent(named: BTreeSet<Oid>, list: PathBuf) -> io::Result<Option<String>> {
-    let mut absent: BTreeSet<_> = named.iter().map(Oid::as_str).collect();
-    let (mut list, mut line) = (BufReader::new(File::open(list)?), String::new());
-    while !absent.is_empty() && list.read_line(&mut line)? > 0 {
-        absent.remove(line.trim_end());
-        line.clear();
-    }
-    Ok(absent.first().map(|oid| (*oid).to_owned()))
+async fn absent_from(list: PathBuf, mut absent: BTreeSet<Oid>) -> Result<BTreeSet<Oid>> {
+    let search = move || {
+        let mut lines = BufReader::new(File::open(list)?).lines();
+        while !absent.is_empty()
+            && let Some(line) = lines.next()
+        {
+            // The last line is cut short if its git was ended.
+            if let Ok(oid) = line?.parse::<Oid>() {
+                absent.remove(&oid);
+            }
+        }
+        Ok(absent)
+    };
+    tokio::task::spawn_blocking(search).await?
 }
 
 #[cfg(test)]
@@ -138,7 +163,8 @@ mod tests {
 
     fn named(lines: &[&str]) -> Result<usize> {
         let packets = lines.iter().map(|line| packet(&line.replace("ID", &"a".repeat(39))));
-        named_in(&packets.chain([b"00010000".to_vec()]).collect::<Vec<_>>().concat()).map(|named| named.len())
+        let body = packets.chain([b"00010000".to_vec()]).collect::<Vec<_>>().concat();
+        Ok(packets_in(&body)?.iter().filter(|packet| packet.names.is_some()).count())
     }
 
     #[test]
@@ -152,6 +178,6 @@ mod tests {
         for line in ["want ID1x\n", "want ID1\0", "want  ID1", "want IDA", "command=object-info\n"] {
             assert!(named(&[line]).is_err(), "{line:?}");
         }
-        assert!(named_in(b"00ffwant").is_err());
+        assert!(packets_in(b"00ffwant").is_err());
     }
 }

@@ -6,7 +6,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use knotless_agent::protocol::{Command, GitRequest, MAX_GIT_REQUEST};
-use knotless_agent::wire::WINDOW;
 use knotless_core::cause::Cause;
 use tokio::sync::{mpsc, watch};
 
@@ -39,10 +38,6 @@ impl Run<'_> {
     pub(super) fn asking(&mut self, id: u64, bytes: &[u8]) -> Result<(), Cause> {
         let body = self.questions.body_of(id);
         body.extend(bytes);
-        // What the masker holds would keep the rest of the request from being acknowledged, and so from being sent.
-        if body.len() > WINDOW / 2 && self.reader.is_holding() {
-            self.reader.skip_gap();
-        }
         if body.len() > MAX_GIT_REQUEST { Err(out_of_turn()) } else { Ok(()) }
     }
 

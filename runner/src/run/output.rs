@@ -55,7 +55,7 @@ impl Run<'_> {
                 continue;
             }
 
-            self.reader.pass();
+            self.reader.pass(weight(&event));
             match event {
                 Event::Dropped(bytes) => {
                     self.reader.skip_gap();
@@ -64,6 +64,7 @@ impl Run<'_> {
                         show_size(bytes)
                     ));
                 }
+                Event::Withdrawn => drop(self.questions.latest.send_replace(None)),
                 Event::Asking { id, bytes } => self.asking(id, &bytes)?,
                 Event::Asked { id, request } => self.asked(id, request),
                 Event::Fenced => {
@@ -144,6 +145,7 @@ impl Run<'_> {
 fn weight(event: &Event) -> usize {
     match event {
         Event::Output(bytes) | Event::Chunk(bytes) | Event::Asking { bytes, .. } => HEADER + bytes.len(),
-        _ => HEADER,
+        Event::Note(line) => HEADER + line.len(),
+        _ => 2 * HEADER,
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
+use knotless_agent::wire::WINDOW;
 use knotless_core::cause::Verdict;
 use knotless_core::check::Phase;
 use knotless_core::mask::Masker;
@@ -120,29 +121,36 @@ pub(super) struct Reader {
     skip: usize,
     /// The number and the length of each event that the masker holds some of.
     held: VecDeque<(u64, usize)>,
+    /// The weight of the other events that have come while it has held something. The agent must keep them all.
+    passed: usize,
+    /// No place lies before this event, lest those fill the window. A later life then finds a gap instead.
+    floor: u64,
 }
 
 impl Reader {
     pub fn at(place: Place, mut masker: Masker) -> Self {
         masker.carry_on(place.covered);
-        Self { masker, next_event: place.event, skip: place.byte, held: VecDeque::new() }
+        Self { masker, next_event: place.event, skip: place.byte, held: VecDeque::new(), passed: 0, floor: 0 }
     }
 
     pub fn place(&self) -> Place {
         let (held, covered) = self.masker.backlog();
         match self.held.front() {
+            Some(&(event, _)) if event < self.floor => {
+                Place { event: self.next_event, byte: 0, covered: self.masker.gap() }
+            }
             Some(&(event, _)) => Place { event, byte: self.length_of_held_events() - held, covered },
             None => Place { event: self.next_event, byte: self.skip, covered },
         }
     }
 
-    pub fn is_holding(&self) -> bool {
-        !self.held.is_empty()
-    }
-
-    /// For an event that is no output.
-    pub fn pass(&mut self) {
+    /// For an event that is no output, and takes so much of the agent's window.
+    pub fn pass(&mut self, weight: usize) {
         self.next_event += 1;
+        self.passed = if self.held.is_empty() { 0 } else { self.passed + weight };
+        if self.passed > WINDOW / 2 {
+            self.floor = self.next_event;
+        }
     }
 
     /// Gives what may go to the log.
@@ -210,7 +218,7 @@ mod tests {
                 for event in &events[place.event as usize..reach] {
                     match event {
                         Some(output) => log.extend(reader.read(output)),
-                        None => reader.pass(),
+                        None => reader.pass(0),
                     }
                 }
                 if reach == events.len() {
@@ -230,6 +238,20 @@ mod tests {
         (0..100).for_each(|_| drop(reader.read(b"a line, and then abca")));
 
         assert_eq!(reader.place(), Place { event: 99, byte: 17, covered: 0 });
+    }
+
+    #[test]
+    fn many_requests_are_acknowledged_past_what_the_masker_holds_and_no_secret_shows() {
+        let mut live = reader(Place::default());
+        let mut log = live.read(&[b"1 ", &SECRET[..8]].concat());
+
+        (0..WINDOW / 100).for_each(|_| live.pass(100));
+
+        let (place, rest) = (live.place(), [&SECRET[8..], b" 2"].concat());
+        assert_eq!(place.event as usize, 1 + WINDOW / 100);
+        assert_eq!(reader(place).read(&rest), b"");
+        log.extend([live.read(&rest), live.flush()].concat());
+        assert_eq!(log, b"1 *** 2");
     }
 
     #[test]

@@ -113,7 +113,7 @@ impl<'a> Run<'a> {
                 verdict = cancelled(&mut signal) => return Ok(Some(verdict)),
                 result = &mut exposed => return Ok(result.err()),
                 event = self.link.receive() => match event {
-                    Event::Note(_) | Event::Output(_) | Event::Fenced | Event::Asking { .. } | Event::Asked { .. }
+                    Event::Note(_) | Event::Output(_) | Event::Fenced | Event::Asking { .. } | Event::Asked { .. } | Event::Withdrawn
                         if self.backlog.len() < MAX_BACKLOG => {
                         self.backlog.push_back(event);
                     }

@@ -19,6 +19,7 @@ git for-each-ref --format='%(refname) %(objectname) %(symref) %(upstream)'
 cat .git/HEAD
 git rev-parse HEAD '@{-1}'
 git status --short --branch --ignored
+git status | head -n 1
 git config --local --list | grep -v -e '^remote.origin.url=' -e '^remote.origin.proxy=' | sort
 git ls-files --stage --eol
 find . -path ./.git -prune -o -printf '%M %p %l\n' | sort | od -c | cksum

@@ -78,6 +78,8 @@ fn a_large_history_is_left_to_origin_and_git_still_works() {
     let old = with_large_history(&world);
     let script = "test $(du -sm .git | cut -f1) -lt 3; git diff-index --quiet HEAD; git fsck
 git log --format=%s | wc -l; git merge-base v1 HEAD; git describe --abbrev=0
+git init -q /tmp/other; git -C /tmp/other -c user.name=a -c user.email=a commit -q --allow-empty -m 1
+git -C /tmp/other -c user.name=a -c user.email=a commit -q --allow-empty -m 2; git fetch -q --depth 1 /tmp/other HEAD
 git blame -s notes | cut -d' ' -f3; git show v1:large | git hash-object --stdin";
     // These wait in the agent while the large answer passes them.
     let workflow = with_git(&world, script) + &"- run: 'true'\n".repeat(40);
@@ -137,4 +139,15 @@ curl -fsS -H 'Git-Protocol: version=2' -H 'Transfer-Encoding: chunked' -H Expect
     let (_runner, commit) = pushed(&world, &format!("secrets: [TOKEN]\n{}", with_git(&world, script)), &[]);
 
     passed(&world, &commit, "ci");
+}
+
+#[test]
+fn try_works_in_a_partial_clone() {
+    let world = World::on_shell();
+    world.push("main", [("README.md", "newer"), (".knotless/workflows/ci.yml", &one_step("git log --format=%s"))]);
+    world.remote_git(&["config", "uploadpack.allowFilter", "true"]);
+    let partial = world.root().join("partial").display().to_string();
+    world.git(&["clone", "-q", "--filter=blob:none", &format!("file://{}", world.url), &partial]);
+
+    world.try_workflows(&[&partial]).exits(0).output().says(&["Start"]);
 }

@@ -27,6 +27,10 @@ impl Next {
 
     fn fetch(&self, name: &Path) -> Result<Vec<u8>, String> {
         let name: String = name.as_os_str().as_bytes().iter().map(|byte| format!("%{byte:02x}")).collect();
+        self.ask_for(&name)
+    }
+
+    fn ask_for(&self, name: &str) -> Result<Vec<u8>, String> {
         let (mut stream, mut answer) = (TcpStream::connect(&self.address).unwrap(), Vec::new());
         write!(stream, "GET /artifacts?workflow=build&name={name} HTTP/1.1\r\nAuthorization: Bearer token\r\n\r\n")
             .unwrap();
@@ -119,4 +123,15 @@ fn the_notes_are_bounded() {
     let (_, _, notes) = agent.pack(Outbound::Artifacts);
 
     assert_eq!((notes.len(), &*notes[20]), (21, "artifacts: 80 more are left out"));
+}
+
+#[test]
+fn a_plus_in_a_name_may_be_typed_as_it_is_and_a_file_that_hides_its_size_has_a_note() {
+    let mut agent = keeping(&["a+b", "/proc/version"]);
+    agent.run("echo plus >a+b");
+
+    let (_, archive, notes) = agent.pack(Outbound::Artifacts);
+
+    assert_eq!(Next::new(&archive).ask_for("a+b").unwrap(), b"plus\n");
+    assert!(notes[0].starts_with("artifacts: /proc/version is cut"), "{notes:?}");
 }

@@ -165,11 +165,11 @@ fn a_stack_with_a_layer_missing_is_refused_whole() {
 
 #[test]
 fn a_step_that_takes_a_cached_path_for_a_file_is_told() {
-    let mut agent = Kept::default().start(&["out/app.bin", "other"], &[]);
+    let mut agent = Kept::default().start(&["out/é b", "other"], &[]);
 
-    agent.run("echo built >out/app.bin");
+    agent.run("echo built >'out/é b'");
 
-    assert!(matches!(agent.next(), Event::Note(note) if note.starts_with("cache: out/app.bin is a directory")));
+    assert!(matches!(agent.next(), Event::Note(note) if note.starts_with("cache: out/é b is a directory")));
     assert_eq!(agent.pack(Outbound::Cache).2, [""; 0]);
 }
 
@@ -179,9 +179,75 @@ fn a_cached_path_that_is_a_file_is_told_of() {
 
     assert_eq!(
         agent.check_out(&[("lock".into(), "".into())]),
-        ["cache: lock is a file, and only directories are cached"]
+        ["cache: lock is a file, and only directories are cached", "cache: made as empty directories: app"]
     );
 
     agent.run("rmdir app; touch app");
     assert_eq!(agent.pack(Outbound::Cache).2, ["cache: app is no longer a directory, and only directories are cached"]);
+}
+
+/// The image has a link, and a file where the cache goes.
+fn in_image(kept: &Kept, cache: &str) -> Agent {
+    let setup = Setup { cache: vec![cache.into()], ..Setup::default() };
+    let mut agent = Agent::launch("60", setup, |_, work| {
+        fs::create_dir(work.join("real")).unwrap();
+        fs::write(work.join("real/old"), "").unwrap();
+        std::os::unix::fs::symlink("real", work.join("link")).unwrap();
+    });
+    if !kept.0.is_empty() {
+        agent.unpack(Inbound::Cache, &kept.0.concat()).unwrap();
+    }
+    agent.check_out(&[]);
+    agent
+}
+
+#[test]
+fn folders_keep_their_modes_behind_a_link_of_the_image_and_past_two_dots() {
+    let mut kept = Kept::default();
+    let mut cold = in_image(&kept, "absent/../link/kept");
+    cold.run("mkdir -m 751 real/kept/folder");
+    kept.save(&mut cold);
+
+    assert_eq!(in_image(&kept, "absent/../link/kept").run("stat -c %a real/kept/folder").1, "751\n");
+}
+
+#[test]
+fn a_folder_of_the_image_that_a_step_removed_is_empty_next_time() {
+    let mut kept = Kept::default();
+    let mut cold = in_image(&kept, "real");
+    cold.run("rm -r real");
+    kept.save(&mut cold);
+
+    assert_eq!(in_image(&kept, "real").run("ls -A real"), (Ending::Code(0), String::new()));
+}
+
+#[test]
+fn a_path_behind_a_link_that_came_later_is_told_of_and_not_saved() {
+    let mut agent = Agent::set_up(Setup { cache: vec!["web/kept".into()], ..Setup::default() });
+    agent.run("mkdir real; ln -s real web");
+
+    assert!(agent.check_out(&[])[0].starts_with("cache: web/kept is behind a link"));
+
+    agent.run("touch web/kept/file");
+    assert_eq!(agent.pack(Outbound::Cache).0, Packed::Nothing);
+}
+
+#[test]
+fn a_cache_of_the_first_release_brings_back_no_removed_folder_and_no_fresh_empty_one() {
+    let mut archive = tar::Builder::new(Vec::new());
+    // One tracked path, with an empty id and the time 0.
+    let times = b"\x01\x08kept/pkg\x00\x00\x00";
+    for (name, content) in [("times", &times[..]), ("0/", b""), ("0/pkg/", b"")] {
+        let mut header = tar::Header::new_gnu();
+        header.set_entry_type(if name == "times" { tar::EntryType::Regular } else { tar::EntryType::Directory });
+        header.set_size(content.len() as u64);
+        header.set_mode(0o755);
+        header.set_uid(0);
+        header.set_gid(0);
+        archive.append_pax_extensions((name != "times").then_some(("mtime", &b"4000000000.0"[..]))).unwrap();
+        archive.append_data(&mut header, name, content).unwrap();
+    }
+    let mut kept = Kept(vec![zstd::encode_all(&archive.into_inner().unwrap()[..], 1).unwrap()]);
+
+    assert_eq!(kept.run(&[("deps.lock", "")], "ls -A kept; test deps.lock -nt kept").0, "");
 }

@@ -1,6 +1,7 @@
 //! Commands and events: their order, their repeats and their silence.
 
-use std::net::TcpListener;
+use std::io::Write;
+use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::time::Duration;
 
@@ -115,4 +116,19 @@ fn the_probe_speaks_only_once_the_api_service_cannot_be_reached() {
     drop(service);
 
     assert_eq!(agent.next(), Event::Fenced);
+}
+
+#[test]
+fn a_question_to_origin_is_asked_again_after_a_resume_and_withdrawn_when_its_asker_goes() {
+    let mut agent = Agent::set_up(Setup { artifacts_token: Some(String::new()), ..Setup::default() });
+    let url = agent.run("echo $KNOTLESS_ARTIFACTS_URL").1;
+    let mut git = TcpStream::connect(url.split('/').nth(2).unwrap()).unwrap();
+    git.write_all(b"GET /info/refs?service=git-upload-pack HTTP/1.1\r\n\r\n").unwrap();
+    assert!(matches!(agent.next(), Event::Asked { id: 1, .. }));
+
+    agent.send(&Command::Resume(1));
+    assert!([agent.next(), agent.next()].iter().any(|event| matches!(event, Event::Asked { id: 2, .. })));
+
+    drop(git);
+    assert_eq!(agent.next(), Event::Withdrawn);
 }

@@ -36,7 +36,7 @@ fn term_reaches_a_stopped_grandchild_in_a_session_of_its_own() {
 #[test]
 fn an_earlier_steps_server_is_there_for_the_trap_and_gets_term_after_it() {
     let mut agent = Agent::start("60");
-    agent.run("(trap 'echo server ends; exit' TERM; touch up; sleep 600 & wait) & echo $! >server; until test -e up; do sleep 0.05; done; sleep 0.05");
+    agent.run("(trap 'echo server ends; exit' TERM; touch up; sleep 600 & wait) & echo $! >server; until test -e up; do :; done");
 
     let output = cancelled(
         &mut agent,

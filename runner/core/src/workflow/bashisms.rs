@@ -5,7 +5,7 @@ use crate::yaml::Entry;
 
 const COMMANDS: [&str; 10] =
     ["[[", "source", "function", "declare", "typeset", "shopt", "pushd", "popd", "mapfile", "readarray"];
-const OPERATORS: [&str; 6] = ["<<<", "<(", ">(", "&>", "|&", "=("];
+const OPERATORS: [&str; 10] = ["<<<", "<(", ">(", "&>", "|&", "=(", "((", "$'", "PIPESTATUS", "BASH_SOURCE"];
 /// After these a command begins.
 const KEYWORDS: [&str; 9] = ["if", "elif", "then", "else", "while", "until", "do", "!", "{"];
 
@@ -18,21 +18,24 @@ pub(super) fn warn(reader: &mut Reader, entry: &Entry, script: &str) {
 
 fn find(script: &str) -> Option<&'static str> {
     let code = unquoted(script);
-    let commands = code.split(['\n', ';', '&', '|']).find_map(in_command);
+    let commands = code.split(['\n', ';', '&', '|', '(', ')', '`']).find_map(in_command);
     commands.or_else(|| OPERATORS.into_iter().find(|operator| code.contains(operator))).or_else(|| in_expansions(&code))
 }
 
 fn in_command(command: &str) -> Option<&'static str> {
     let words: Vec<_> = command.split_whitespace().skip_while(|word| KEYWORDS.contains(word)).collect();
-    let is_range = |word: &&str| {
-        let inside = word.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')?.split_once(".."));
-        inside.is_some_and(|(from, to)| from.parse::<i64>().is_ok() && to.parse::<i64>().is_ok())
+    let has_braces = |word: &&str| {
+        let inside = word.split_once('{').filter(|(before, _)| !before.ends_with('$'));
+        inside
+            .and_then(|(_, rest)| rest.split_once('}'))
+            .is_some_and(|(list, _)| list.contains(',') || list.contains(".."))
     };
     match words[..] {
         ["set", ..] if words.contains(&"pipefail") => Some("pipefail"),
         ["[" | "test", ..] if words.contains(&"==") => Some("== in a test"),
-        [first, ..] | ["for", first, ..] if first.starts_with("((") => Some("(("),
-        _ if words.iter().any(is_range) => Some("a range such as {1..3}"),
+        ["trap", .., "ERR"] => Some("a trap for ERR"),
+        [first, ..] if first.contains("+=") => Some("+="),
+        _ if words.iter().any(has_braces) => Some("a list such as {a,b} or {1..3}"),
         [first, ..] => COMMANDS.into_iter().find(|known| *known == first),
         [] => None,
     }
@@ -64,11 +67,14 @@ fn unquoted(script: &str) -> String {
                 after.find('\n').map_or("", |end| &after[end..])
             }
             '\\' => after.strip_prefix(|_: char| true).unwrap_or(after),
-            '\'' => past("'"),
+            '\'' => {
+                code.push('\'');
+                past("'")
+            }
             '$' if after.starts_with("((") => past("))"),
             '"' => {
                 let (inside, rest) = double_quoted(after);
-                for expansion in inside.split("${").skip(1) {
+                for expansion in inside.replace("\\$", "").split("${").skip(1) {
                     let start = expansion.split(|c: char| !c.is_ascii_alphanumeric() && !"_/^,[:".contains(c)).next();
                     code += &format!("${{{}}}", start.unwrap_or_default());
                 }
@@ -117,7 +123,14 @@ mod tests {
             ("set -euo pipefail", "pipefail"),
             ("[ \"$a\" == b ]", "== in a test"),
             ("for ((i = 0; i < 3; i++)); do :; done", "(("),
-            ("for i in {1..5}; do :; done", "a range such as {1..3}"),
+            ("for i in {1..5}; do :; done", "a list such as {a,b} or {1..3}"),
+            ("rm -rf build/{a,b}", "a list such as {a,b} or {1..3}"),
+            ("check() { if [[ -f broken ]]; then exit 1; fi; }", "[["),
+            ("case $a in x) [[ $b ]]; esac", "[["),
+            ("x=$([[ $a ]] && echo b)", "[["),
+            ("IFS=$'\\n'", "$'"),
+            ("FLAGS+=-g", "+="),
+            ("trap 'echo failed' ERR", "a trap for ERR"),
             ("grep a <<< \"$b\"", "<<<"),
             ("diff <(a) b", "<("),
             ("make &>log", "&>"),
@@ -134,6 +147,7 @@ mod tests {
     fn what_only_looks_like_it_is_not() {
         for script in [
             "grep [[:alpha:]] file; echo source function",
+            "echo \"\\${a[0]}\" ${A:-a,b}; find . -exec rm {} +; make A+=b; grep 'a$'",
             "bash -o pipefail -c '[[ -f a ]] && source b'",
             "echo \"a \\\" [[ <( ;source\" # [[ it's",
             "cat <<-'END' >a.py\nsource = x=(1)\n\tEND\necho é \\é",

@@ -96,7 +96,8 @@ impl Snapshot {
             refs: self.refs.clone(),
             default_branch: self.refs.head.clone(),
             commit: self.commit.clone(),
-            branch: Some(self.git_ref.clone()),
+            is_partial: self.is_partial,
+            git_ref: Some(self.git_ref.clone()),
         };
         let refs = self.refs.clone();
         GitSource::new(checkout, move || Some(refs.clone()))

@@ -17,6 +17,7 @@ pub struct Snapshot {
     pub git_ref: String,
     pub refs: Arc<Listing>,
     pub slug: String,
+    pub is_partial: bool,
 }
 
 impl Snapshot {
@@ -39,6 +40,7 @@ impl Snapshot {
                 git_ref: "refs/heads/main".to_owned(),
                 refs: Arc::default(),
                 slug: slug(&dir),
+                is_partial: false,
             });
         };
 
@@ -81,6 +83,7 @@ impl Snapshot {
             git_ref,
             refs: Arc::new(refs),
             slug: origin.map_or_else(|| slug(&top), |origin| origin.slug()),
+            is_partial: ask(&["config", "--get-regexp", r"^remote\..*\.promisor$", "true"]).await.is_some(),
         })
     }
 

@@ -6,7 +6,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use knotless_agent::protocol::MAX_LAYERS;
@@ -41,6 +41,7 @@ pub struct Layer {
     /// At the start of the archive.
     pub file: File,
     pub size: u64,
+    pub inode: u64,
 }
 
 impl Layer {
@@ -49,8 +50,8 @@ impl Layer {
         let mut line = Vec::new();
         let read = BufReader::new((&file).take(1024)).read_until(b'\n', &mut line);
         read.and_then(|length| file.seek(SeekFrom::Start(length as u64))).map_err(|_| Unreadable::Foreign(1))?;
-        let size = file.metadata().map_or(0, |metadata| metadata.len());
-        Ok(Some(Self { path, header: FORMAT.decode(&line)?, file, size }))
+        let (size, inode) = file.metadata().map_or((0, 0), |metadata| (metadata.len(), metadata.ino()));
+        Ok(Some(Self { path, header: FORMAT.decode(&line)?, file, size, inode }))
     }
 }
 

@@ -141,13 +141,14 @@ fn a_layer_goes_on_what_its_run_restored_and_not_on_what_came_since() {
 }
 
 #[test]
-fn a_branch_keeps_the_layers_that_it_borrowed_when_their_owner_makes_way_for_it() {
+fn a_borrowed_layer_counts_once_and_outlasts_its_owner() {
     let caches = Fixture::new();
     caches.promote("a", 1).unwrap();
 
     caches.put("b", 2, 500, &caches.on_top_of("a")).unwrap();
 
-    assert_eq!(caches.kept(), ["b"]);
+    assert_eq!((caches.kept(), caches.0.caches.total()), (vec!["a", "b"], 1500 + 2 * HEADER as u64));
+    assert!(caches.0.caches.remove_if_idle(&caches.path("a")));
     assert_eq!(orders(caches.lease("b")), [1, 2]);
 }
 

@@ -5,7 +5,7 @@
 use std::fmt::Write as _;
 use std::{fs, io};
 
-use knotless_core::oid::Oid;
+use knotless_core::oid::{Oid, short_ref};
 
 use super::MirrorCheckout;
 use crate::git::{self, Git};
@@ -18,7 +18,7 @@ pub fn lay_out(git: &Git, source: &MirrorCheckout, is_partial: bool) -> io::Resu
     let MirrorCheckout { refs, commit, .. } = source;
     let default =
         source.default_branch.as_ref().and_then(|head| Some((head.strip_prefix(HEADS)?, refs.refs.get(head)?)));
-    let current = source.branch.as_ref().and_then(|branch| branch.strip_prefix(HEADS));
+    let current = source.git_ref.as_ref().and_then(|name| name.strip_prefix(HEADS));
     let other = default.filter(|(name, _)| Some(*name) != current);
     let local: Vec<_> = other.into_iter().chain(current.map(|name| (name, commit))).collect();
 
@@ -50,7 +50,7 @@ pub fn lay_out(git: &Git, source: &MirrorCheckout, is_partial: bool) -> io::Resu
     if let Some((name, tip)) = default {
         write(git, "refs/remotes/origin/HEAD", &format!("ref: refs/remotes/origin/{name}\n"))?;
         write(git, "logs/refs/remotes/origin/HEAD", &moves)?;
-        let to = current.unwrap_or(commit.as_str());
+        let to = source.git_ref.as_deref().map_or(commit.as_str(), short_ref);
         moves += &logged(Some(tip), commit, &format!("checkout: moving from {name} to {to}"));
     }
     write(git, "logs/HEAD", &moves)?;

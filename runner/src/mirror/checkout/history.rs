@@ -15,6 +15,9 @@ const SMALL: u64 = 32 << 20;
 
 /// The size of the history beside the commit's own files, unless that is small.
 pub async fn size_if_large(source: &MirrorCheckout) -> Result<Option<u64>> {
+    if source.is_partial {
+        return Ok(None);
+    }
     // The walk below takes as long as the packing, so it is spared where all that the mirror holds is small.
     let counts = source.git.call(["count-objects", "--verbose"]).text().await?;
     let kibibytes = |line: &str| line.strip_prefix("size: ").or(line.strip_prefix("size-pack: "))?.parse::<u64>().ok();
@@ -31,7 +34,7 @@ pub async fn size_if_large(source: &MirrorCheckout) -> Result<Option<u64>> {
 
 pub fn note(size: u64) -> String {
     format!(
-        "the history is {}, so git fetches old files from origin when it needs them; `checkout: {{history: full}}` sends them all",
+        "the history is {}, so this is a partial clone, and git fetches old files from origin when it needs them; `checkout: {{history: full}}` sends them all",
         show_size(size)
     )
 }

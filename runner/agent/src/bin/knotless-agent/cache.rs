@@ -5,17 +5,18 @@
 
 use std::collections::hash_map::Entry as Slot;
 use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use knotless_agent::protocol::Packed;
-use knotless_agent::wire;
 use serde::{Deserialize, Serialize};
 use tar::{EntryType, Header};
 
+use self::dirs::{Dirs, is_real_folder};
 use self::restore::Restored;
 use self::survey::{Item, Survey};
 use self::times::Times;
@@ -23,6 +24,7 @@ use crate::archive::Builder;
 use crate::files::{self, Time};
 use crate::workspace::Workspace;
 
+mod dirs;
 mod entry;
 mod restore;
 mod survey;
@@ -34,8 +36,6 @@ const LAYER: &str = "layer";
 const ENTRY: u64 = 512;
 /// The longest that the clock which stamps files stands still.
 const TICK: Duration = Duration::from_millis(10);
-/// How programs say that they wanted a file, or nothing, where a directory is.
-const SIGNS_OF_TRIPPING: [&str; 5] = ["is a directory", "eisdir", "exists", "permission denied", "not a file"];
 
 #[derive(Serialize, Deserialize)]
 struct Layer {
@@ -45,9 +45,7 @@ struct Layer {
 }
 
 pub struct Cache {
-    /// As the workflow has them.
-    paths: Vec<String>,
-    dirs: Vec<PathBuf>,
+    pub dirs: Dirs,
     checkout: PathBuf,
     /// The directories and their parents that the image lacks.
     absent: Vec<PathBuf>,
@@ -59,20 +57,12 @@ pub struct Cache {
 
 impl Cache {
     pub fn new(workspace: &Workspace, paths: Vec<String>) -> Self {
-        let resolve = |path: &String| {
-            let path = workspace.resolve(path);
-            // The image may have a link here. One that a step makes later is not followed.
-            fs::canonicalize(&path).unwrap_or_else(|_| path.components().collect())
-        };
-        let dirs: Vec<PathBuf> = paths.iter().map(resolve).collect();
-        let absent =
-            dirs.iter().flat_map(|dir| dir.ancestors()).filter(|dir| !dir.exists()).map(PathBuf::from).collect();
-        let checkout = workspace.checkout.clone();
+        let dirs = Dirs::new(workspace, paths);
+        let absent = dirs.0.iter().flat_map(|dir| dir.path.ancestors()).filter(|dir| !dir.exists());
         Self {
-            paths,
+            absent: absent.map(PathBuf::from).collect(),
             dirs,
-            checkout,
-            absent,
+            checkout: files::resolve(&workspace.checkout),
             restored: Restored::default(),
             times: Times::default(),
             before: HashMap::new(),
@@ -87,26 +77,35 @@ impl Cache {
 
     /// Readies the directories once the checkout is there. Returns lines for the log.
     pub fn settle(&mut self, listing: &[u8]) -> Vec<String> {
-        if self.dirs.is_empty() {
+        if self.dirs.0.is_empty() {
             return Vec::new();
         }
-        let fresh: Vec<_> = self.absent.iter().filter(|dir| !is_listed(listing, &self.checkout, dir)).collect();
-        let problem = |(path, dir): (&String, &PathBuf)| match fs::create_dir_all(dir).err()? {
-            _ if dir.is_file() => Some(format!("cache: {path} is a file, and only directories are cached")),
-            error => Some(format!("cannot make the cache directory {}: {error}", dir.display())),
-        };
-        let notes = self.paths.iter().zip(&self.dirs).filter_map(problem).collect();
+        let listed: HashSet<_> =
+            times::parse(listing).map(|(name, _)| self.checkout.join(OsStr::from_bytes(name))).collect();
+        let folders = self.restored.folders.iter().rev();
+        let folders: Vec<_> =
+            folders.flat_map(|(name, attributes)| Some((self.dirs.path_of(name, "").ok()?, attributes))).collect();
+        // The first release saved the folders that git tracks, and the empty ones that it had made itself.
+        for (path, _) in
+            folders.iter().filter(|(path, _)| !listed.contains(path) && self.restored.saved == Time::default())
+        {
+            if self.restored.times.tracks(&self.checkout, path)
+                || self.dirs.0.iter().any(|dir| dir.path == *path) && self.absent.contains(path)
+            {
+                let _ = fs::remove_dir(path);
+            }
+        }
+        // The checkout may have put a file or a link in a folder's place.
+        let folders: Vec<_> = folders.into_iter().filter(|(path, _)| is_real_folder(path)).collect();
 
+        let notes = self.dirs.make();
         // A folder that only the cache has made must not look like a build's fresh result.
-        for dir in fresh {
+        for dir in self.absent.iter().filter(|dir| !listed.contains(*dir)) {
             let _ = Time::LONG_AGO.apply(dir);
         }
-        for (name, attributes) in self.restored.folders.iter().rev() {
-            // The checkout may have put a file or a link there, and the top folder may not be ours to change.
-            let path = path_of(&self.dirs, name)
-                .ok()
-                .filter(|path| fs::canonicalize(path).is_ok_and(|real| real == *path && real.is_dir()));
-            let _ = path.map(|path| attributes.apply(&path));
+        for (path, attributes) in folders {
+            // The top folder may be the image's, and not ours to change.
+            let _ = attributes.apply(&path);
         }
         self.times = self.restored.times.carry_over(&self.checkout, listing, self.restored.saved);
 
@@ -160,7 +159,7 @@ impl Cache {
                 Some(Slot::Vacant(slot)) => drop(slot.insert(name)),
                 None => {}
             }
-            let path = path_of(&self.dirs, name)?;
+            let path = self.dirs.path_of(name, "")?;
             entry::append(archive, name, &path, *mode).map_err(|error| files::at(&path, &error))?;
         }
         Ok(if is_layer { Packed::Layer } else { Packed::Whole })
@@ -168,43 +167,16 @@ impl Cache {
 
     /// For the log, after the steps: the paths that they have turned into something else.
     pub fn spoilt(&self) -> impl Iterator<Item = String> {
-        let is_spoilt = |dir: &Path| fs::symlink_metadata(dir).is_ok_and(|now| !now.is_dir()) && !self.is_tracked(dir);
-        let spoilt = self.paths.iter().zip(&self.dirs).filter(move |(_, dir)| is_spoilt(dir));
-        spoilt.map(|(path, _)| format!("cache: {path} is no longer a directory, and only directories are cached"))
-    }
-
-    /// For the log, from the last output of a step that failed: the paths that it seems to have taken for files.
-    pub fn tripped_on(&self, output: &[u8]) -> Vec<String> {
-        let output = String::from_utf8_lossy(output);
-        let is_sign = |line: &&str| SIGNS_OF_TRIPPING.iter().any(|sign| line.to_ascii_lowercase().contains(sign));
-        let is_in_path = |c: char| c.is_ascii_alphanumeric() || "/._-+@".contains(c);
-        let words = output.lines().filter(is_sign).flat_map(|line| line.split(|c| !is_in_path(c)));
-        let named: HashSet<_> = words.filter_map(|word| Path::new(word).file_name()).collect();
-
-        let is_named = |dir: &Path| dir.is_dir() && dir.file_name().is_some_and(|name| named.contains(name));
-        let tripped = self.paths.iter().zip(&self.dirs).filter(|(_, dir)| is_named(dir));
-        let advice = "which is made before the first step; to keep a file, put it in a cached directory";
-        tripped.map(|(path, _)| format!("cache: {path} is a directory, {advice}")).collect()
+        let is_spoilt = |path: &Path| fs::symlink_metadata(path).is_ok_and(|now| !now.is_dir());
+        let spoilt =
+            self.dirs.0.iter().filter(move |dir| is_spoilt(&dir.path) && !self.times.tracks(&self.checkout, &dir.path));
+        spoilt.map(|dir| format!("cache: {} is no longer a directory, and only directories are cached", dir.written))
     }
 
     fn survey(&self) -> io::Result<Survey> {
-        let is_covered = |index, dir: &PathBuf| {
-            let covers = |(other_index, other)| dir.starts_with(other) && (dir != other || other_index < index);
-            self.dirs.iter().enumerate().any(covers)
-        };
-        let outermost = self.dirs.iter().enumerate().filter(|&(index, dir)| !is_covered(index, dir));
-        Survey::take(outermost, &self.checkout.join(".git"), &|path| self.is_tracked(path))
+        let dirs = self.dirs.outermost().filter(|(_, dir)| is_real_folder(dir));
+        Survey::take(dirs, &self.checkout.join(".git"), &|path| self.times.tracks(&self.checkout, path))
     }
-
-    fn is_tracked(&self, path: &Path) -> bool {
-        path.strip_prefix(&self.checkout).is_ok_and(|path| self.times.tracks(path))
-    }
-}
-
-fn is_listed(listing: &[u8], checkout: &Path, path: &Path) -> bool {
-    let Ok(name) = path.strip_prefix(checkout) else { return false };
-    let name = Some(name.as_os_str().as_bytes());
-    listing.split(|&byte| byte == 0).any(|line| line.splitn(2, |&byte| byte == b'\t').nth(1) == name)
 }
 
 fn append_value(archive: &mut Builder<impl Write>, name: &str, value: &impl Serialize) -> io::Result<()> {
@@ -212,18 +184,4 @@ fn append_value(archive: &mut Builder<impl Write>, name: &str, value: &impl Seri
     let mut header = Header::new_gnu();
     header.set_size(bytes.len() as u64);
     archive.append_data(&mut header, name, &bytes[..])
-}
-
-/// The cached directory of an entry, and its path in there.
-fn locate<'a>(dirs: &'a [PathBuf], name: &'a Path) -> io::Result<(&'a Path, &'a Path)> {
-    let mut parts = name.components();
-    let index = parts.next().and_then(|first| first.as_os_str().to_str()?.parse::<usize>().ok());
-    match index.and_then(|index| dirs.get(index)) {
-        Some(dir) if parts.clone().all(|part| matches!(part, Component::Normal(_))) => Ok((dir, parts.as_path())),
-        _ => Err(wire::invalid("an entry outside the cached directories")),
-    }
-}
-
-fn path_of(dirs: &[PathBuf], name: &Path) -> io::Result<PathBuf> {
-    locate(dirs, name).map(|(dir, rest)| dir.components().chain(rest.components()).collect())
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, Metadata, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{fmt, io};
 
@@ -18,6 +18,20 @@ pub fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut children = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     children.sort_unstable_by(|one, other| one.as_os_str().cmp(other.as_os_str()));
     Ok(children)
+}
+
+/// The path without links and `..`, whether or not its end exists.
+pub fn resolve(path: &Path) -> PathBuf {
+    let mut resolved = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir {
+            resolved.pop();
+        } else {
+            resolved.push(part);
+            resolved = fs::canonicalize(&resolved).unwrap_or(resolved);
+        }
+    }
+    resolved
 }
 
 pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {

@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
 
-use knotless_agent::protocol::{GitRequest, MAX_GIT_REQUEST};
+use knotless_agent::protocol::{GitRequest, MAX_GIT_REQUEST, TOO_MANY_OBJECTS};
 use knotless_agent::wire;
+use percent_encoding::percent_decode_str;
 
 use crate::artifacts::{self, Found};
 use crate::link::Link;
@@ -74,7 +75,7 @@ impl Site {
         };
         let body = request.body(input)?;
         if body.len() > MAX_GIT_REQUEST {
-            return refuse(stream, "413 Content Too Large", "ask for fewer objects at a time");
+            return refuse(stream, "413 Content Too Large", TOO_MANY_OBJECTS);
         }
 
         let is_version_2 = request.field("git-protocol").contains("version=2");
@@ -97,16 +98,22 @@ impl Site {
             return refuse(stream, "400 Bad Request", "ask with GET ?workflow=W&name=PATH");
         };
         let send = |size, content: &mut dyn Read| respond(stream, "200 OK", "application/octet-stream", size, content);
-        match artifacts::open(
-            &self.dir,
-            &String::from_utf8_lossy(&workflow),
-            Path::new(OsStr::from_bytes(&name)),
-            send,
-        )? {
-            Found::File => Ok(()),
-            Found::Folder => refuse(stream, "404 Not Found", "that is a directory; ask for a file in it"),
-            Found::Nothing => refuse(stream, "404 Not Found", "no workflow of that name in `after` kept such a file"),
+        // A form means a space by `+`, and somebody who types `app-1.0+7.tgz` does not.
+        for plus in [" ", "+"] {
+            let [workflow, name] =
+                [workflow, name].map(|text| Vec::from_iter(percent_decode_str(&text.replace('+', plus))));
+            match artifacts::open(
+                &self.dir,
+                &String::from_utf8_lossy(&workflow),
+                Path::new(OsStr::from_bytes(&name)),
+                send,
+            )? {
+                Found::File => return Ok(()),
+                Found::Folder => return refuse(stream, "404 Not Found", "that is a directory; ask for a file in it"),
+                Found::Nothing => {}
+            }
         }
+        refuse(stream, "404 Not Found", "no workflow of that name in `after` kept such a file")
     }
 }
 
@@ -134,10 +141,9 @@ impl Request {
         self.fields.iter().find(|(name, _)| name == wanted).map_or("", |(_, value)| value)
     }
 
-    /// As bytes, since a file's name may be any.
-    fn parameter(&self, name: &str) -> Option<Vec<u8>> {
-        let value = self.query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))?;
-        Some(percent_encoding::percent_decode_str(&value.replace('+', " ")).collect())
+    /// Still encoded.
+    fn parameter(&self, name: &str) -> Option<&str> {
+        self.query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
     }
 
     /// It stops a byte past the limit.

@@ -73,6 +73,8 @@ pub fn ask(
         }
     }
     question.progress = Progress::Unasked;
+    drop(question);
+    link.send(Event::Withdrawn);
     Err(io::ErrorKind::ConnectionAborted.into())
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use rustix::io::Errno;
-use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
+use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus};
 
 const KILL_WITHIN: Duration = Duration::from_secs(20);
 
@@ -61,18 +61,20 @@ impl Children {
         found
     }
 
-    /// Sends TERM to the children born `since` then, and to all that descend from them, once each.
+    /// All that descend from us now.
+    pub fn present(&self) -> io::Result<Vec<Process>> {
+        // Most steps leave nothing, and listing every process of a host takes longer than a step's start.
+        match process::waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT) {
+            Err(Errno::CHILD) => Ok(Vec::new()),
+            _ => descendants(&[]),
+        }
+    }
+
+    /// Sends TERM to all but the `spared` and what descends from them, once each.
     ///
     /// `leader` must not have been reaped. Its group is signalled at one stroke, which no fork can slip past.
-    pub fn terminate(&self, since: u64, leader: Option<Pid>) -> io::Result<()> {
-        let all = all_processes()?;
-        let mut family: Vec<_> = all.iter().filter(|one| one.is_our_child() && one.birth >= since).collect();
-        let mut next = 0;
-        while let Some(parent) = family.get(next).map(|one| one.pid.as_raw_pid()) {
-            family.extend(all.iter().filter(|one| one.parent == parent));
-            next += 1;
-        }
-
+    pub fn terminate(&self, spared: &[Process], leader: Option<Pid>) -> io::Result<()> {
+        let family = descendants(spared)?;
         // One that is stopped would not hear it.
         for signal in [Signal::TERM, Signal::CONT] {
             if let Some(leader) = leader {
@@ -85,8 +87,8 @@ impl Children {
         Ok(())
     }
 
-    pub fn any_born_since(&self, since: u64) -> io::Result<bool> {
-        Ok(all_processes()?.iter().any(|one| one.is_our_child() && one.birth >= since))
+    pub fn any_but(&self, spared: &[Process]) -> io::Result<bool> {
+        Ok(!descendants(spared)?.is_empty())
     }
 
     /// Returns only once the kernel says that we have no child left.
@@ -112,8 +114,8 @@ impl Children {
     }
 }
 
-#[derive(Debug, PartialEq)]
-struct Process {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Process {
     pid: Pid,
     parent: i32,
     group: i32,
@@ -134,6 +136,10 @@ impl Process {
         Some(Self { pid, parent, group, birth: fields.nth(16)?.parse().ok()? })
     }
 
+    fn is(&self, other: &Self) -> bool {
+        (self.pid, self.birth) == (other.pid, other.birth)
+    }
+
     fn is_our_child(&self) -> bool {
         self.parent == process::getpid().as_raw_pid()
     }
@@ -147,7 +153,7 @@ impl Process {
         }
         #[cfg(target_os = "linux")]
         if let Ok(held) = process::pidfd_open(self.pid, process::PidfdFlags::empty())
-            && birth_of(self.pid) == self.birth
+            && Self::read(self.pid).is_some_and(|now| now.is(self))
         {
             let _ = process::pidfd_send_signal(held, signal);
         }
@@ -163,8 +169,17 @@ pub fn parent_of(pid: Pid) -> Option<i32> {
     Process::read(pid).map(|found| found.parent)
 }
 
-pub fn birth_of(pid: Pid) -> u64 {
-    Process::read(pid).map_or(0, |found| found.birth)
+fn descendants(spared: &[Process]) -> io::Result<Vec<Process>> {
+    let all = all_processes()?;
+    let is_head = |one: &&Process| one.is_our_child() && !spared.iter().any(|other| one.is(other));
+    let mut family: Vec<_> = all.iter().filter(is_head).copied().collect();
+    let mut next = 0;
+    // Bounded, since a listing that is not of one moment could hold a cycle.
+    while let Some(parent) = family.get(next).filter(|_| next < all.len()).map(|one| one.pid.as_raw_pid()) {
+        family.extend(all.iter().filter(|one| one.parent == parent));
+        next += 1;
+    }
+    Ok(family)
 }
 
 /// Closes our memory, environment and pipes to steps, even to those that run as root in the container.

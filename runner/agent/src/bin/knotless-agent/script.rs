@@ -3,7 +3,7 @@
 use std::path::Path;
 
 /// They get `-e`, as a step with no `#!` line does.
-const SHELLS: [&str; 7] = ["sh", "ash", "bash", "dash", "ksh", "mksh", "zsh"];
+const SHELLS: [&str; 9] = ["sh", "ash", "bash", "dash", "ksh", "mksh", "rbash", "yash", "zsh"];
 
 /// The program and the arguments that go before the file's name, if the text names any.
 ///
@@ -20,10 +20,11 @@ pub fn interpreter(script: &str) -> Option<Vec<&str>> {
         }
     }
 
-    let is_launcher =
-        |word: &&str| matches!(name(word), "env" | "busybox") || word.starts_with('-') || word.contains('=');
-    let is_shell =
-        line.split_whitespace().find(|word| !is_launcher(word)).is_some_and(|word| SHELLS.contains(&name(word)));
+    // Anywhere in the line, since `env`, `nice` and the like may come first.
+    let is_shell = line.split([' ', '\t', '"', '\'']).any(|word| {
+        let name = name(word.strip_prefix("-S").unwrap_or(word));
+        SHELLS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || ".-".contains(c)))
+    });
     if is_shell && !words.contains(&"+e") {
         // After bash's long options, and before a word that ends the options.
         let place = words.iter().position(|word| matches!(*word, "-" | "--")).unwrap_or(words.len());
@@ -47,6 +48,7 @@ mod tests {
             ("#!/bin/bash +e", "/bin/bash|+e"),
             ("#!/usr/bin/env bash", "/usr/bin/env|bash|-e"),
             ("#!/usr/bin/env -S A=1 zsh -x", "/usr/bin/env|A=1|zsh|-x|-e"),
+            ("#!/usr/bin/env -S -u A nice /opt/bash-5.2", "/usr/bin/env|-u|A|nice|/opt/bash-5.2|-e"),
             ("#!/bin/busybox sh", "/bin/busybox|sh|-e"),
             ("#!/usr/bin/env python3", "/usr/bin/env|python3"),
             ("#!/usr/bin/env -S perl -M'A B'", "/usr/bin/env|-S perl -M'A B'"),

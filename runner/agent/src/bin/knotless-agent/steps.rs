@@ -16,9 +16,9 @@ use rustix::process::Pid;
 
 use crate::cache::Cache;
 use crate::link::Link;
-use crate::processes::{self, Children};
-use crate::script;
+use crate::processes::{self, Children, Process};
 use crate::workspace::Workspace;
+use crate::{files, script};
 
 /// How much of a step's last output is searched for the cause of its failure.
 const TAIL: usize = 8 << 10;
@@ -47,11 +47,12 @@ impl<'a> Steps<'a> {
         }
         self.link.send(Event::Started(step.index));
         let (started, kills) = (Instant::now(), processes::memory_kills());
+        let earlier = self.children.present()?;
         let ending = match self.spawn(step, workspace)? {
             Some(pid) => {
                 let ending = self.follow(pid, step, started);
                 if !matches!(ending, Ok(Ending::Code(_) | Ending::Signal(_))) {
-                    self.terminate(pid)?;
+                    self.terminate(pid, &earlier)?;
                 }
                 ending?
             }
@@ -67,7 +68,7 @@ impl<'a> Steps<'a> {
 
         let tail = std::mem::take(&mut self.tail);
         if matches!(ending, Ending::Code(1..)) {
-            for note in cache.tripped_on(&tail) {
+            for note in cache.dirs.tripped_on(&tail) {
                 self.link.send(Event::Note(note));
             }
         }
@@ -100,7 +101,7 @@ impl<'a> Steps<'a> {
 
         // A file, since an argument holds at most 128 KiB.
         let script = workspace.dir.join(format!("step-{}{ending}", step.index + 1));
-        fs::write(&script, text).map_err(failed)?;
+        fs::write(&script, text).and_then(|()| files::set_mode(&script, 0o755)).map_err(failed)?;
         // An earlier step may have removed it.
         fs::create_dir_all(&workspace.checkout).map_err(failed)?;
         let (output, input) = io::pipe()?;
@@ -131,12 +132,12 @@ impl<'a> Steps<'a> {
     }
 
     /// Asks the step's processes to end, and then those of earlier steps, which its traps may have needed.
-    fn terminate(&mut self, leader: Pid) -> io::Result<()> {
+    fn terminate(&mut self, leader: Pid, earlier: &[Process]) -> io::Result<()> {
         let deadline = Instant::now() + GRACE;
-        for since in [processes::birth_of(leader), 0] {
-            self.children.terminate(since, (since > 0).then_some(leader))?;
+        for (spared, group) in [(earlier, Some(leader)), (&[], None)] {
+            self.children.terminate(spared, group)?;
             while let Some(left) = deadline.checked_duration_since(Instant::now())
-                && self.children.any_born_since(since)?
+                && self.children.any_but(spared)?
             {
                 self.forward_output(left.min(LOOK_FOR_SURVIVORS))?;
                 self.children.reap(leader);

@@ -61,6 +61,7 @@ struct Packer<'a, W: Write> {
 impl<W: Write> Packer<'_, W> {
     fn add(&mut self, path: &Path, name: PathBuf) -> io::Result<()> {
         match fs::symlink_metadata(path) {
+            Ok(_) if name == Path::new("~") => self.leave_out(path, &"that name stands for a home"),
             Ok(metadata) if metadata.is_dir() => return self.add_folder(path, name, &metadata),
             Ok(metadata) if metadata.is_file() => return self.add_file(path, name, &metadata),
             Ok(metadata) if metadata.is_symlink() => self.links.push((path.to_owned(), name)),
@@ -96,8 +97,14 @@ impl<W: Write> Packer<'_, W> {
             Ok(file) if self.claim(path, &name, false) => {
                 let mut content = Content { file, left: metadata.len(), error: None };
                 self.archive.append_data(&mut header(metadata, 0o400), &name, &mut content)?;
-                if let Some(error) = content.error {
+                if let Some(error) = &content.error {
                     (self.note)(format!("artifacts: {} is kept with zeros for its end: {error}", path.display()));
+                }
+                if content.file.read(&mut [0]).is_ok_and(|length| length > 0) {
+                    (self.note)(format!(
+                        "artifacts: {} is cut to the size that it claims; keep a copy of it",
+                        path.display()
+                    ));
                 }
                 self.names.entry(path.to_owned()).or_insert(name);
             }

@@ -5,16 +5,19 @@ use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use knotless_agent::protocol::MAX_LAYERS;
 use knotless_agent::wire;
+use rustix::fs::Access;
 use serde::de::DeserializeOwned;
 use tar::Entry;
 
+use super::dirs::Dirs;
 use super::entry::{self, Attributes};
 use super::times::Times;
-use super::{ENTRY, LAYER, Layer, TIMES, locate};
+use super::{ENTRY, LAYER, Layer, TIMES};
 use crate::archive;
 use crate::files::{self, Time};
 
@@ -37,14 +40,17 @@ pub struct Restored {
 }
 
 /// What the image has in a directory goes only once all the archives have proved sound.
-pub fn restore(input: impl Read, dirs: &[PathBuf]) -> io::Result<Restored> {
+pub fn restore(input: impl Read, dirs: &Dirs) -> io::Result<Restored> {
     let mut restored = Restored::default();
     let result = archive::read(input, |entry| restored.stage(entry, dirs)).and_then(|()| match restored.depth {
         0 => Err(wire::invalid("it is empty")),
-        _ => dirs.iter().try_for_each(|dir| swap_in(dir)),
+        _ => {
+            dirs.outermost().try_for_each(|(_, dir)| ensure_can_be_emptied(dir))?;
+            dirs.outermost().try_for_each(|(_, dir)| swap_in(dir))
+        }
     });
     if result.is_err() {
-        for dir in dirs {
+        for (_, dir) in dirs.outermost() {
             let _ = files::remove(&dir.join(STAGING));
         }
     }
@@ -57,12 +63,9 @@ impl Restored {
         (1..=MAX_LAYERS).contains(&(self.depth as usize)) && self.weight + layer <= whole + whole / 2
     }
 
-    fn stage(&mut self, entry: &mut Entry<'_, impl Read>, dirs: &[PathBuf]) -> io::Result<()> {
+    fn stage(&mut self, entry: &mut Entry<'_, impl Read>, dirs: &Dirs) -> io::Result<()> {
         let name: PathBuf = entry.path()?.components().collect();
-        let staged = |name: &Path| {
-            let (dir, rest) = locate(dirs, name)?;
-            io::Result::Ok(dir.join(STAGING).join(rest).components().collect::<PathBuf>())
-        };
+        let staged = |name: &Path| dirs.path_of(name, STAGING);
 
         if name == Path::new(TIMES) {
             self.depth += 1;
@@ -108,14 +111,24 @@ fn decode<T: DeserializeOwned>(entry: &mut impl Read) -> io::Result<T> {
     wire::decode(&bytes)
 }
 
+/// The image may have folders there that belong to another user.
+fn ensure_can_be_emptied(folder: &Path) -> io::Result<()> {
+    let Some(metadata) = fs::symlink_metadata(folder).ok().filter(|metadata| metadata.is_dir()) else { return Ok(()) };
+    let children = files::children(folder).unwrap_or_default();
+    if !children.is_empty() && metadata.uid() != rustix::process::geteuid().as_raw() {
+        rustix::fs::access(folder, Access::WRITE_OK).map_err(|error| files::at(folder, &error.into()))?;
+    }
+    children.iter().filter(|child| !child.ends_with(STAGING)).try_for_each(|child| ensure_can_be_emptied(child))
+}
+
+/// With nothing staged, a step had removed the directory.
 fn swap_in(dir: &Path) -> io::Result<()> {
     let staging = dir.join(STAGING);
-    let Ok(staged) = files::children(&staging) else { return Ok(()) };
-    for old in files::children(dir)?.iter().filter(|old| **old != staging) {
+    for old in files::children(dir).unwrap_or_default().iter().filter(|old| **old != staging) {
         files::remove(old).map_err(|error| files::at(old, &error))?;
     }
-    for new in staged {
+    for new in files::children(&staging).unwrap_or_default() {
         fs::rename(&new, dir.join(new.file_name().unwrap_or_default()))?;
     }
-    fs::remove_dir(staging)
+    files::remove(&staging)
 }

@@ -33,15 +33,13 @@ impl Survey {
     /// What git tracks is left out, unless it is a folder with more in it: kept, it would outlive a commit that
     /// deletes it.
     pub fn take<'a>(
-        dirs: impl Iterator<Item = (usize, &'a PathBuf)>,
+        dirs: impl Iterator<Item = (usize, &'a Path)>,
         private: &Path,
         is_tracked: &impl Fn(&Path) -> bool,
     ) -> io::Result<Self> {
         let mut survey = Self::default();
         for (index, dir) in dirs {
-            if fs::symlink_metadata(dir).is_ok_and(|metadata| metadata.is_dir()) {
-                survey.add(dir, index.to_string().into(), private, is_tracked)?;
-            }
+            survey.add(dir, index.to_string().into(), private, is_tracked)?;
         }
         survey.keep(|item| !item.is_tracked);
         Ok(survey)

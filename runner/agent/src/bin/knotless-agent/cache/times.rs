@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::dirs::Dirs;
 use crate::files::Time;
 
 /// For each tracked path: git's mode and object id, and the time that it had in the run.
@@ -20,9 +21,8 @@ impl Times {
     /// A changed one is made no older than `saved`, since the node that saved the cache may have been ahead.
     pub fn carry_over(&self, checkout: &Path, listing: &[u8], saved: Time) -> Self {
         let fresh = saved.max(Time::now());
-        let note = |line: &[u8]| {
-            let (object, name) = line.split_at(line.iter().position(|&byte| byte == b'\t')?);
-            let (name, object) = (name[1..].to_vec(), object.to_vec());
+        let note = |(name, object): (&[u8], &[u8])| {
+            let (name, object) = (name.to_vec(), object.to_vec());
             let path = checkout.join(OsStr::from_bytes(&name));
             let present = || fs::symlink_metadata(&path).ok().map(|metadata| Time::of(&metadata));
             // Failing leaves the present time, which only costs a rebuild.
@@ -34,23 +34,31 @@ impl Times {
             let time = present()?;
             Some((name, (object, time)))
         };
-        Self(listing.split(|&byte| byte == 0).filter_map(note).collect())
+        Self(parse(listing).filter_map(note).collect())
     }
 
     /// Leaves out what a step has rewritten: the cache was then not built from the content that git has. A folder
     /// among the `cached` keeps the time that it has now, like the rest of the cache.
-    pub fn untouched(&self, checkout: &Path, cached: &[PathBuf]) -> Self {
+    pub fn untouched(&self, checkout: &Path, cached: &Dirs) -> Self {
         let keep = |(name, (object, time)): (&Vec<u8>, &(Vec<u8>, Time))| {
             let path = checkout.join(OsStr::from_bytes(name));
             let metadata = fs::symlink_metadata(&path).ok()?;
             let now = Time::of(&metadata);
-            let is_cached_folder = metadata.is_dir() && cached.iter().any(|dir| path.starts_with(dir));
+            let is_cached_folder = metadata.is_dir() && cached.contain(&path);
             (now == *time || is_cached_folder).then(|| (name.clone(), (object.clone(), now)))
         };
         Self(self.0.iter().filter_map(keep).collect())
     }
 
-    pub fn tracks(&self, path: &Path) -> bool {
-        self.0.contains_key(path.as_os_str().as_bytes())
+    pub fn tracks(&self, checkout: &Path, path: &Path) -> bool {
+        path.strip_prefix(checkout).is_ok_and(|name| self.0.contains_key(name.as_os_str().as_bytes()))
     }
+}
+
+/// Each path in git's listing, with what git says of it.
+pub fn parse(listing: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    listing.split(|&byte| byte == 0).filter_map(|line| {
+        let (object, name) = line.split_at(line.iter().position(|&byte| byte == b'\t')?);
+        Some((&name[1..], object))
+    })
 }
