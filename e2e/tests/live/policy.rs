@@ -76,14 +76,16 @@ fn a_required_policy_that_never_binds_is_an_error_and_nothing_of_the_workflow_ru
 fn the_policy_stays_until_its_pod_has_stopped_or_its_node_is_lost() {
     let Some(lab) = lab() else { return };
     let (world, node) = (World::on_kubernetes(), lab.own_node());
+    let proxy = world.behind_proxy();
     let (_runner, commit) = held(&world, &node.flags());
     let is_ready = || {
         let status = r#"jsonpath={.status.conditions[?(@.type=="Ready")].status}"#;
         cluster().kubectl(&["get", "node", &node.name(), "-o", status]).read() == "True"
     };
 
-    // It hears of no deletion now, and tells of no container's end. An exec still gets in.
+    // It hears of no deletion now, and tells of no container's end. Nor can its runtime be asked.
     node.firewall("-A OUTPUT -p tcp --dport 16443 -j DROP");
+    proxy.hold_execs();
     world.open_gate();
 
     world.result(&commit, "ci").passed();

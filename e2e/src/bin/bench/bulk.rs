@@ -12,8 +12,8 @@ use crate::baseline::Pod;
 use crate::measure::{bounded, mebibytes, medians, passed, peak_memory, ratio, ratio_in, row, spent, timed};
 
 const GIB: u64 = 1 << 30;
-/// Every twentieth file that still fits in 1% of the bytes.
-const CHANGE_A_HUNDREDTH: &str = "left=10737418; find out -type f -printf '%p %s\\n' | sort | sed -n '0~20p' | {
+/// Each file, in the order of their names, that still fits in 1% of the bytes.
+const CHANGE_A_HUNDREDTH: &str = "left=10737418; find out -type f -printf '%p %s\\n' | sort | {
 while read -r name size; do
   if [ $size -le $left ]; then echo >>$name; left=$((left - size)); fi
 done; [ $left -lt 500000 ]; }";
