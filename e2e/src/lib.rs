@@ -18,6 +18,7 @@ mod process;
 mod proxy;
 mod repo;
 mod runner;
+mod terminal;
 mod wait;
 mod world;
 
@@ -35,6 +36,7 @@ pub use needs::{Need, browser, is_opted_into};
 pub use process::{Outcome, Process, Signal, Text, run, run_heavy};
 pub use proxy::{Fault, Proxy};
 pub use repo::Repo;
+pub use terminal::Terminal;
 pub use wait::{patience, wait_for, wait_until, wait_within};
 pub use world::World;
 

@@ -42,6 +42,7 @@ impl World {
         add_unless_given(&mut command, flags, "--state-dir", &self.state_dir(DEFAULT_NAME).display().to_string());
         add_unless_given(&mut command, flags, "--disk-floor", "1MiB");
         add_unless_given(&mut command, flags, "--secrets", &self.secrets_file().display().to_string());
+        add_unless_given(&mut command, flags, "--hosts", &self.hosts_file().display().to_string());
         run(command.arg(&self.url), b"")
     }
 
@@ -51,7 +52,9 @@ impl World {
         let mut command = self.host.command(binary("knotless-run"));
         self.add_executor_flags(&mut command, flags);
         let (state, secrets) = (self.state_dir(name).display().to_string(), self.secrets_file().display().to_string());
+        let hosts = self.hosts_file().display().to_string();
         let defaults = [
+            ("--hosts", &*hosts),
             ("--name", *name),
             ("--state-dir", &state),
             ("--secrets", &secrets),
@@ -82,6 +85,11 @@ impl World {
     /// The operator's secrets file, at first `{}`. Every runner is given it, so that none reads the machine's own.
     pub fn secrets_file(&self) -> PathBuf {
         self.root().join("run-secrets.json")
+    }
+
+    /// The same for the git hosts.
+    pub fn hosts_file(&self) -> PathBuf {
+        self.root().join("hosts.json")
     }
 
     fn add_executor_flags(&self, command: &mut Command, flags: &[&str]) {

@@ -66,8 +66,10 @@ impl World {
         std::fs::create_dir(root.join("logs")).unwrap();
         let repo = Repo::new(root, "app", Home::new(root.join("user")));
         let world = Self { host: Home::new(root.join("host")), repo, executor: Executor::Shell, folder };
-        std::fs::write(world.secrets_file(), "{}").unwrap();
-        std::fs::set_permissions(world.secrets_file(), std::os::unix::fs::PermissionsExt::from_mode(0o600)).unwrap();
+        for file in [world.secrets_file(), world.hosts_file()] {
+            std::fs::write(&file, "{}").unwrap();
+            std::fs::set_permissions(file, std::os::unix::fs::PermissionsExt::from_mode(0o600)).unwrap();
+        }
         world
     }
 

@@ -82,7 +82,7 @@ pub const FOLDERS: [Entry; 6] = [
 pub const CONFIGURATION: [Entry; 6] = [ENV, REFRESH_ENV, GITCONFIG, SSH_CONFIG, SSH_KEY, KNOWN_HOSTS];
 
 /// A sound installation may lack any of these.
-pub const OPTIONAL: [Entry; 12] = [
+pub const OPTIONAL: [Entry; 13] = [
     INSTALLER,
     LIB,
     PREVIOUS,
@@ -91,6 +91,7 @@ pub const OPTIONAL: [Entry; 12] = [
     GIT_CREDENTIALS,
     SSH_PUBLIC_KEY,
     file(paths::RUN_SECRETS, Runner, 0o600),
+    file(paths::HOSTS, Runner, 0o600),
     STATE_FILE,
     file("/var/lib/knotless/secrets-key.json", Runner, 0o600),
     DOCKER_DROP_IN,

@@ -22,14 +22,18 @@ mod executor;
 mod flag_values;
 mod format;
 mod git;
+mod http;
 mod mirror;
 mod options;
+mod private_json;
 mod records;
+mod report;
 mod run;
 mod secrets;
 mod state;
 mod status;
 mod util;
+mod wanted_artifacts;
 mod web;
 
 #[doc(hidden)]

@@ -11,7 +11,7 @@ use knotless_core::units::{parse_duration, parse_size};
 
 use crate::executor::{Executor, SandboxFlags};
 use crate::flag_values::{address, log_size, positive_duration, positive_seconds};
-use crate::util;
+use crate::{http, util};
 
 /// What [`watch`](crate::watch()) is to do. Whatever is not set has the command line's default.
 pub struct Options(pub(crate) WatchFlags);
@@ -47,6 +47,12 @@ impl Options {
     /// As `--secrets`.
     pub fn secrets(mut self, file: impl Into<PathBuf>) -> Self {
         self.0.secrets = Some(file.into());
+        self
+    }
+
+    /// As `--hosts`.
+    pub fn hosts(mut self, file: impl Into<PathBuf>) -> Self {
+        self.0.hosts = Some(file.into());
         self
     }
 
@@ -112,6 +118,18 @@ pub struct WatchFlags {
     /// A file with the token that requests must show; needed off loopback
     #[arg(long, value_name = "FILE", requires = "listen")]
     pub listen_token_file: Option<PathBuf>,
+    /// A file with a token that is good for /poke alone
+    #[arg(long, value_name = "FILE", requires = "listen")]
+    pub poke_token_file: Option<PathBuf>,
+    /// Where people reach the status page, for the links in reports
+    #[arg(long, value_name = "URL", value_parser = http::base_url)]
+    pub public_url: Option<String>,
+    /// Shell text that is run for each ended check, landing and ejection, with one line of JSON on its input
+    #[arg(long, value_name = "CMD")]
+    pub notify_command: Option<String>,
+    /// The git hosts' APIs and tokens, for commit statuses [default: /etc/knotless/hosts.json if it exists]
+    #[arg(long, value_name = "FILE")]
+    pub hosts: Option<PathBuf>,
     #[command(flatten)]
     pub sandbox: SandboxFlags,
 }

@@ -8,7 +8,9 @@ use std::{env, fs, io};
 
 use knotless_core::cause::Cause;
 use knotless_core::time::{Timestamp, millis};
+use rustix::process::{Pid, Signal};
 use sha2::{Digest, Sha256};
+use tokio::process::Child;
 
 pub fn now() -> Timestamp {
     Timestamp::from_millis(millis(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()))
@@ -72,6 +74,26 @@ pub fn host_failure(doing: &str, error: &dyn std::fmt::Display) -> Cause {
     let message = format!("{doing}: {error:#}");
     let full = ["No space left", "Disk quota exceeded", "Out of diskspace"].iter().any(|sign| message.contains(sign));
     if full { Cause::Disk(message) } else { Cause::Host(message) }
+}
+
+/// A child that is ended with all that it has started, if it is dropped before it has been reaped.
+pub struct Group {
+    pub child: Child,
+    /// It leads a process group.
+    pub is_its_own: bool,
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        // There is an id only until the child is reaped, and until then the group is certainly ours.
+        if let Some(group) = pid(&self.child).filter(|_| self.is_its_own) {
+            let _ = rustix::process::kill_process_group(group, Signal::TERM);
+        }
+    }
+}
+
+pub fn pid(child: &Child) -> Option<Pid> {
+    Pid::from_raw(child.id()?.try_into().ok()?)
 }
 
 /// Says a thing once, and not again until it has been put right or has changed.

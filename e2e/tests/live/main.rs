@@ -1,7 +1,9 @@
 //! The live proofs: one binary, so that they share one cluster and one link, with a module for each topic.
 
 mod artifacts;
+mod attaching;
 mod caches;
+mod cancelling;
 mod checkout;
 mod clock;
 mod deployment;
@@ -14,10 +16,12 @@ mod faults;
 mod granting;
 mod harness;
 mod images;
+mod in_a_clone;
 mod jobs;
 mod killed;
 mod leftovers;
 mod limits;
+mod lists;
 mod logs;
 mod new_node;
 mod pod_spec;
@@ -27,6 +31,7 @@ mod refresh;
 mod refs;
 mod released;
 mod remote;
+mod reports;
 mod resuming;
 mod secrets;
 mod secrets_sealed;

@@ -88,12 +88,12 @@ fn a_newer_commit_does_not_cancel_a_run_whose_finish_step_has_started() {
 }
 
 #[test]
-fn attach_is_not_run_and_the_log_says_so() {
+fn attach_is_not_run_with_the_steps() {
     let world = World::on_shell();
 
     let (_runner, commit) = pushed(&world, &format!("attach: echo attached\n{PASSES}"), &[]);
 
-    assert_eq!(passed(&world, &commit, "ci").says(&["does not offer `attach`"]).step_lines(), ["hello"]);
+    assert_eq!(passed(&world, &commit, "ci").step_lines(), ["hello"]);
 }
 
 #[test]

@@ -111,6 +111,8 @@ pub struct Setup {
     pub may_be_resumed: bool,
     /// The path of `origin`'s address on loopback. Others on the machine must not be able to guess it.
     pub origin_path: String,
+    /// What somebody who attaches runs, in place of a shell.
+    pub attach: Option<String>,
 }
 
 /// Each is a tar archive compressed with zstd. A cache comes before the checkout, so that tracked files win.

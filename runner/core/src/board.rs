@@ -7,7 +7,7 @@ use std::ops::{Deref, DerefMut};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::work::{FULL_DISK, LastingSandbox, Merge, Source, Stage, Work};
+pub use self::work::{FULL_DISK, LastingSandbox, Merge, Source, Stage, Told, Work};
 use crate::cause::{Cause, Kind, Verdict};
 use crate::check::{self, Check, CheckId, Event, Status, Target};
 use crate::names::RefName;

@@ -91,6 +91,8 @@ pub enum Cause {
     Withdrawn(&'static str),
     #[error("the runner was told to stop")]
     Interrupted,
+    #[error("cancelled on request")]
+    Cancelled,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -148,6 +150,7 @@ impl Cause {
             Self::After(_) | Self::AfterEarlier(..) => Kind::After,
             Self::Withdrawn(_) => Kind::Withdrawn,
             Self::Interrupted => Kind::Interrupted,
+            Self::Cancelled => Kind::Cancelled,
         }
     }
 }
@@ -184,6 +187,7 @@ pub enum Kind {
     After,
     Withdrawn,
     Interrupted,
+    Cancelled,
     /// Written by a later release.
     #[serde(other)]
     Unknown,
@@ -194,7 +198,7 @@ impl Kind {
         match self {
             Self::Passed | Self::Skipped => Status::Success,
             Self::Step | Self::Timeout | Self::Memory | Self::DiskLimit | Self::Conflict => Status::Failure,
-            Self::Superseded | Self::After | Self::Withdrawn | Self::Interrupted => Status::Cancelled,
+            Self::Superseded | Self::After | Self::Withdrawn | Self::Interrupted | Self::Cancelled => Status::Cancelled,
             _ => Status::Error,
         }
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::cause::Status;
 use crate::cause::{Kind, Verdict};
-use crate::names::{ClaimKey, RefName, RunnerName};
+use crate::names::{ClaimKey, RefName, RunnerName, SandboxName};
 use crate::oid::{Oid, short_ref};
 use crate::time::Timestamp;
 
@@ -35,6 +35,17 @@ pub struct Check {
     pub log_note: Option<String>,
     /// The size of the archive that its runner keeps.
     pub artifacts: Option<u64>,
+    /// It is a push's or a pull's, with no secret and no `finish` step, so any pusher may cancel or rerun it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unguarded: bool,
+    /// Where `attach` finds it, while it runs or is held.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<SandboxName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_until: Option<Timestamp>,
+    /// Among several runners: this one has undertaken to report it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reported: bool,
 }
 
 impl Check {
@@ -53,6 +64,10 @@ impl Check {
             log: None,
             log_note: None,
             artifacts: None,
+            unguarded: false,
+            sandbox: None,
+            held_until: None,
+            reported: false,
         }
     }
 
@@ -65,6 +80,7 @@ impl Check {
                 ended => ended,
             };
         }
+        self.sandbox = None;
         self.status = verdict.status;
         self.cause = Some(verdict.kind);
         self.reason = verdict.reason;
@@ -170,6 +186,11 @@ impl Target {
     pub fn shares_subject_with(&self, other: &Self) -> bool {
         let same_kind = self.event == other.event || self.event.is_trusted() && other.event.is_trusted();
         same_kind && self.pull == other.pull && self.git_ref == other.git_ref
+    }
+
+    /// Whether any pusher may cancel or rerun such of its checks as cannot deploy.
+    pub fn is_open_to_pushers(&self) -> bool {
+        matches!(self.event, Event::Push | Event::Pull)
     }
 
     /// The ref of a push or of an asked run. A pull or a batch has none.

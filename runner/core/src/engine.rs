@@ -11,6 +11,7 @@
 //! missed event or a crash heals at the next one.
 
 mod asking;
+mod cancels;
 mod claiming;
 mod closing;
 mod context;
@@ -28,6 +29,7 @@ mod query;
 mod queues;
 mod ration;
 mod reconcile;
+mod reports;
 mod requests;
 mod results;
 mod runs;
@@ -49,6 +51,7 @@ pub use self::query::*;
 use self::queues::Queues;
 use self::ration::Ration;
 use self::reconcile::Reconciler;
+use self::reports::Couriers;
 use self::requests::RequestReader;
 use self::results::Results;
 use self::runs::Runs;
@@ -85,12 +88,13 @@ struct Working {
     runs: Runs,
 }
 
-/// What we tell the remote.
+/// What we tell the remote, and others.
 struct Publishing {
     closer: Closer,
     results: Results,
     logs: Logs,
     ration: Ration,
+    couriers: Couriers,
 }
 
 impl Engine {
@@ -116,6 +120,7 @@ impl Engine {
             results: Results::new(&settings),
             logs: Logs::new(),
             ration: Ration::default(),
+            couriers: Couriers::default(),
         };
         Self { cx: Context::new(settings), state, saver, remote, work, publishing, tracking: Tracking::default() }
     }
@@ -164,6 +169,7 @@ impl Engine {
             }
             Input::Cleared { id, is_disk_full } => work.runs.cleared(cx, &mut state.board, &id, is_disk_full),
             Input::Closed(id, log) => publishing.closer.closed(&mut state.board, id, log),
+            Input::Reported(channel, delivery) => publishing.couriers.reported(cx, state, channel, delivery),
         }
     }
 
@@ -200,7 +206,7 @@ impl Engine {
         let Self { work, publishing, .. } = self;
         let of_work = work.runs.remembered() + work.reconciler.remembered() + work.queues.remembered();
         let of_lanes = publishing.closer.remembered() + publishing.results.remembered() + publishing.logs.remembered();
-        self.state.board.len() + self.cx.facts.remembered() + of_work + of_lanes
+        self.state.board.len() + self.state.reports.len() + self.cx.facts.remembered() + of_work + of_lanes
     }
 
     pub fn status(&self) -> RepoStatus {
@@ -209,7 +215,8 @@ impl Engine {
         let title = |number| pulls.get(&number).map(|pull| pull.proposal.title.clone()).unwrap_or_default();
         let unfetched = self.remote.looks.latest.iter().flat_map(|latest| &latest.look.unfetched);
         let unfetched = unfetched.map(|(name, why)| self.cx.line(&format!("{name} is not checked: {why}")));
-        let troubles = self.blocking_troubles().chain(self.remote.requests.rewind.message()).map(str::to_owned);
+        let troubles = self.blocking_troubles().chain(self.remote.requests.rewind.message());
+        let troubles = troubles.chain(self.publishing.couriers.troubles()).map(str::to_owned);
         RepoStatus {
             checks: checks.map(|work| (work.check.clone(), work.stage().clone())).collect(),
             queues: self.work.queues.status(title),
@@ -246,7 +253,7 @@ impl Engine {
             || work.queues.is_under_way()
             || publishing.closer.is_busy()
             || publishing.results.is_under_way()
-            || publishing.logs.is_under_way() && !self.tracking.leaves_logs;
+            || (publishing.logs.is_under_way() || publishing.couriers.is_under_way()) && !self.tracking.leaves_logs;
         let is_out_of_time = self.tracking.leaves_all;
         if is_under_way && !is_out_of_time || !self.saver.is_settled(&self.state) {
             return None;
@@ -270,7 +277,12 @@ impl Engine {
 
     fn owes_the_remote(&self) -> bool {
         let is_owed = |work: &Work| self.publishing.logs.is_owed(work) && !self.tracking.leaves_logs;
-        self.tracking.has_unpublished || self.work.claims.is_retrying() || self.state.board.iter().any(is_owed)
+        let is_untold = self.state.board.iter().any(|work| reports::is_untold(&self.cx, work)) && self.cx.is_working();
+        let owes_reports = is_untold || self.publishing.couriers.can_deliver(&self.state) && !self.tracking.leaves_logs;
+        owes_reports
+            || self.tracking.has_unpublished
+            || self.work.claims.is_retrying()
+            || self.state.board.iter().any(is_owed)
     }
 
     fn expects_work(&self) -> bool {

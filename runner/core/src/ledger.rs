@@ -1,13 +1,14 @@
 //! The state of pulls and sealed secrets, folded from the requests in their order.
 
 use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
 
 use crate::check::CheckId;
-use crate::names::RefName;
+use crate::names::{RefName, RunnerName};
 use crate::oid::Oid;
 use crate::queue::Entry;
 use crate::record::{Authority, Ignored, Opened, Verification};
-use crate::request::{Action, Outcome, Proposal, Request, Sealed};
+use crate::request::{Action, MAX_HOLD, Outcome, Proposal, Request, Sealed};
 use crate::time::Timestamp;
 
 /// Of each pull.
@@ -33,8 +34,14 @@ pub struct Pull {
     pub state: PullState,
     /// Why the latest word on it, a request to queue it, does not count. Its signer may have left since.
     pub unheeded: Option<Ignored>,
+    /// When it was last queued, by the asker's clock.
+    pub queued: Timestamp,
+    /// The commit of the batch that landed or ejected it.
+    pub batch: Option<Oid>,
     /// The latest requests to queue it, heeded or not.
     requests: Vec<Entry>,
+    /// That of the latest heeded one, if it asks for the branch to be removed.
+    deleting_request: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -53,6 +60,10 @@ pub enum PullState {
 }
 
 impl Pull {
+    pub fn deletes_branch(&self) -> bool {
+        self.deleting_request.is_some()
+    }
+
     /// Still to be checked, and fit to be queued. An ejected pull is.
     pub fn is_open(&self) -> bool {
         !matches!(self.state, PullState::Closed | PullState::Concluded { outcome: Outcome::Merged(_), .. })
@@ -69,8 +80,37 @@ pub struct SecretRecord {
 #[derive(Debug, PartialEq)]
 pub enum Applied {
     None,
-    Rerun { check: CheckId, time: Timestamp },
+    Rerun(Rerun),
+    Cancel(CheckId, Asker),
+    Concluded(Concluded),
     Ignored { what: String, why: Ignored },
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Asker {
+    Maintainer,
+    /// With why the request is no maintainer's.
+    Pusher(Ignored),
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Rerun {
+    pub check: CheckId,
+    pub asker: Asker,
+    pub hold: Option<Duration>,
+    pub time: Timestamp,
+}
+
+/// An outcome that a listed runner has recorded, and that has taken effect.
+#[derive(Debug, PartialEq)]
+pub struct Concluded {
+    pub pull: u64,
+    pub request: String,
+    pub head: Oid,
+    pub runner: RunnerName,
+    pub outcome: Outcome,
+    pub delete_branch: bool,
+    pub time: Timestamp,
 }
 
 impl Ledger {
@@ -96,9 +136,10 @@ impl Ledger {
             return Err(Ignored::Replayed);
         }
         self.note(record, authority);
-        if matches!(action, Action::Queue { .. } | Action::Rerun { .. } | Action::Secret { .. }) {
+        if matches!(action, Action::Queue { .. } | Action::Secret { .. }) {
             authority.maintainer(record)?;
         }
+        let asker = || authority.maintainer(record).map_or_else(Asker::Pusher, |()| Asker::Maintainer);
         match action {
             Action::Open { pull, head, proposal } => {
                 proposal.validate().map_err(Ignored::Pointless)?;
@@ -112,16 +153,22 @@ impl Ledger {
                         head,
                         state: PullState::Open,
                         unheeded: None,
+                        queued: Timestamp::default(),
+                        batch: None,
                         requests: Vec::new(),
+                        deleting_request: None,
                     },
                 );
             }
             Action::Close { pull } => self.open_pull(*pull)?.state = PullState::Closed,
-            Action::Queue { pull, head, proposal } => {
+            Action::Queue { pull, head, proposal, delete_branch } => {
                 let position = self.length;
                 let pull = self.open_pull(*pull)?;
                 require(pull.proposal == *proposal, "it approves another base, title, body or author")?;
                 pull.head = head.clone();
+                pull.queued = *time;
+                pull.batch = None;
+                pull.deleting_request = delete_branch.then(|| nonce.clone());
                 pull.state = PullState::Queued { nonce: nonce.clone(), position };
             }
             Action::Dequeue { pull } => {
@@ -130,7 +177,7 @@ impl Ledger {
                     pull.state = PullState::Open;
                 }
             }
-            Action::Conclude { pull, request, runner, outcome } => {
+            Action::Conclude { pull, request, runner, outcome, batch } => {
                 let verified = authority.runner(runner, record) == Ok(Verification::Verified);
                 let pull = self.pulls.get_mut(pull).ok_or(Ignored::Pointless("there is no such pull"))?;
                 let overtaken = match (&pull.state, outcome) {
@@ -140,11 +187,29 @@ impl Ledger {
                     (PullState::Queued { nonce, .. }, _) => nonce != request,
                     (state, _) => *state == PullState::Closed,
                 };
-                if !overtaken {
-                    pull.state = PullState::Concluded { outcome: outcome.clone(), verified };
+                if overtaken {
+                    return Ok(Applied::None);
+                }
+                pull.state = PullState::Concluded { outcome: outcome.clone(), verified };
+                pull.batch.clone_from(batch);
+                if verified {
+                    let entry = pull.requests.iter().find(|entry| entry.request == *request);
+                    return Ok(Applied::Concluded(Concluded {
+                        pull: pull.number,
+                        request: request.clone(),
+                        head: entry.map_or(&pull.head, |entry| &entry.head).clone(),
+                        runner: runner.clone(),
+                        outcome: outcome.clone(),
+                        delete_branch: pull.deleting_request.as_ref() == Some(request),
+                        time: *time,
+                    }));
                 }
             }
-            Action::Rerun { check } => return Ok(Applied::Rerun { check: check.clone(), time: *time }),
+            Action::Rerun { check, hold } => {
+                let hold = hold.map(|seconds| Duration::from_secs(seconds).min(MAX_HOLD));
+                return Ok(Applied::Rerun(Rerun { check: check.clone(), asker: asker(), hold, time: *time }));
+            }
+            Action::Cancel { check } => return Ok(Applied::Cancel(check.clone(), asker())),
             Action::Secret { name, sequence, sealed } => {
                 require(*sequence == self.next_sequence(), "its sequence number is not its place in the history")?;
                 self.secrets.insert(name.clone(), SecretRecord { sequence: *sequence, sealed: sealed.clone() });

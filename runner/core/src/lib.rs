@@ -11,6 +11,7 @@ pub mod oid;
 pub mod plan;
 pub mod queue;
 pub mod record;
+pub mod report;
 pub mod request;
 pub mod squash;
 pub mod state;

@@ -40,6 +40,9 @@ pub struct Rules {
     pub preflight: bool,
     /// It has secrets or a `finish` step.
     pub may_deploy: bool,
+    /// It has a `finish` step.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub finishes: bool,
 }
 
 impl Rules {
@@ -135,6 +138,7 @@ fn plan_one(file: &Parsed, event: Event, git_ref: &str, changed: Option<&[Vec<u8
         group: name.clone(),
         preflight: workflow.queue_first,
         may_deploy: trusted && !workflow.secrets.is_empty() || finishes,
+        finishes,
         ..Rules::default()
     };
     let ending = if touched { unrunnable(workflow) } else { Some(Cause::Skipped) };

@@ -271,7 +271,7 @@ impl Judgement {
             if check.status == Status::Failure || check.cause == Some(Kind::Workflow) {
                 return (Self::Failed(describe(check)), Vec::new());
             }
-            if check.exposed {
+            if check.exposed || check.cause == Some(Kind::Cancelled) {
                 hopeless.get_or_insert_with(|| describe(check));
             } else if attempts.suspicious >= ATTEMPTS {
                 let count = attempts.suspicious;

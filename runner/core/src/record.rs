@@ -223,6 +223,12 @@ pub struct Profile {
     /// It was finishing its runs and starting no others. It stays so until the runner's next start.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub draining: bool,
+    /// Why it drives no queue at all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub no_queues: Option<String>,
+    /// By pull, why it ignores the latest request to queue it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub unheeded: BTreeMap<String, String>,
 }
 
 impl Record for Profile {

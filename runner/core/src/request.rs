@@ -1,6 +1,7 @@
 //! What people ask for, and what the queue answers: the records of the append-only ref.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -8,6 +9,9 @@ use crate::check::CheckId;
 use crate::names::{RefName, RunnerName};
 use crate::oid::Oid;
 use crate::time::Timestamp;
+
+/// A held sandbox is paid for, and any pusher can ask for one.
+pub const MAX_HOLD: Duration = Duration::from_secs(2 * 3600);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {
@@ -35,6 +39,9 @@ pub enum Action {
         pull: u64,
         head: Oid,
         proposal: Proposal,
+        /// Once it has landed.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        delete_branch: bool,
     },
     Dequeue {
         pull: u64,
@@ -45,8 +52,17 @@ pub enum Action {
         request: String,
         runner: RunnerName,
         outcome: Outcome,
+        /// The commit of the batch that it was last in.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        batch: Option<Oid>,
     },
     Rerun {
+        check: CheckId,
+        /// For how many seconds its sandbox is kept if a step fails.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        hold: Option<u64>,
+    },
+    Cancel {
         check: CheckId,
     },
     /// Without `sealed`, this removes the secret.
@@ -65,7 +81,8 @@ impl Action {
             Self::Queue { pull, .. } => format!("the request to queue pull #{pull}"),
             Self::Dequeue { pull } => format!("the request to dequeue pull #{pull}"),
             Self::Conclude { pull, .. } => format!("the outcome of pull #{pull}"),
-            Self::Rerun { check } => format!("the request to rerun {check}"),
+            Self::Rerun { check, .. } => format!("the request to rerun {check}"),
+            Self::Cancel { check } => format!("the request to cancel {check}"),
             Self::Secret { name, .. } => format!("the sealed secret {name}"),
         }
     }

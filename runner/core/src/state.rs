@@ -13,6 +13,7 @@ use crate::ledger::SecretRecord;
 use crate::names::{ClaimKey, RefName, SandboxName};
 use crate::oid::Oid;
 use crate::queue::Queue;
+use crate::report::{LastResults, Outbox};
 use crate::time::Timestamp;
 
 /// Branches and tags, each with the commit that it leads to.
@@ -45,6 +46,11 @@ pub struct RepoState {
     /// The place of each deploy that a claims record tells of, in the order of events as this runner saw them.
     #[serde(default)]
     pub(crate) deploys: BTreeMap<ClaimKey, u64>,
+    #[serde(default, skip_serializing_if = "Outbox::is_empty")]
+    pub(crate) reports: Outbox,
+    /// Kept only by a runner that reports.
+    #[serde(default, skip_serializing_if = "LastResults::is_empty")]
+    pub(crate) last_results: LastResults,
     clock: u64,
 }
 

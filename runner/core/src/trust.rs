@@ -6,7 +6,7 @@ mod key;
 use std::collections::BTreeMap;
 use std::fmt;
 
-pub use edit::add;
+pub use edit::{add, remove};
 pub use key::Key;
 
 use crate::yaml::{self, Entry, Flaw, Node, Value, quoted};

@@ -8,6 +8,7 @@ pub const TENANT_KUBECONFIG: &str = "/etc/knotless/tenant.kubeconfig";
 /// For root alone: the runner never reads it.
 pub const ADMIN_KUBECONFIG: &str = "/etc/knotless/admin.kubeconfig";
 pub const RUN_SECRETS: &str = "/etc/knotless/run-secrets.json";
+pub const HOSTS: &str = "/etc/knotless/hosts.json";
 /// Names the commit that is installed.
 pub const RELEASE: &str = "/etc/knotless/release";
 pub const STATE_DIR: &str = "/var/lib/knotless";

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use knotless_core::cause::Kind;
-use knotless_core::check::{Check, CheckId, Event, Status};
+use knotless_core::check::{Check, CheckId, Event, Status, Target};
 use knotless_core::engine::RunOrder;
 use knotless_core::names::{RefName, RunnerName};
 use knotless_core::oid::Oid;
@@ -30,6 +30,8 @@ pub struct Checker {
     pub runs: Vec<Rc<RunOrder>>,
     pub deploys: Vec<Deploy>,
     pub reruns: Vec<CheckId>,
+    /// Where one was asked for by somebody who was no maintainer then, so that no deploy need follow.
+    pub pushers_reruns: Vec<Target>,
     pub pushes: BTreeMap<Lane, usize>,
     /// The commits that each ref has had, in order.
     tips: HashMap<RefName, Vec<Option<Oid>>>,
@@ -113,6 +115,14 @@ impl Checker {
                 }
             }
         }
+    }
+
+    /// On request, which a queue does not overrule.
+    pub fn cancelled(&mut self, id: &CheckId) {
+        if let Some(pull) = id.target.pull {
+            self.blame(pull, &id.target.commit);
+        }
+        self.blame_batch(&id.target.commit);
     }
 
     pub fn blame(&mut self, pull: u64, head: &Oid) {
@@ -276,6 +286,7 @@ impl Checker {
         let says_it_lives = profile.alive_until.distance(old.alive_until) + Duration::from_secs(5) >= agent_timeout / 5;
         let has_news = (&old.batches, &old.pauses, old.draining)
             != (&profile.batches, &profile.pauses, profile.draining)
+            || (&old.no_queues, &old.unheeded) != (&profile.no_queues, &profile.unheeded)
             || says_it_lives;
         if last.is_some() && !has_news && !records.is_empty() && records.iter().all(is_progress) {
             self.spend_ration(machine, now);

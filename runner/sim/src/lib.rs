@@ -13,7 +13,7 @@ mod seed;
 mod world;
 
 pub use checker::{Deploy, Totals};
-pub use machine::{Flags, Room};
+pub use machine::{Flags, Listeners, Room, Told};
 pub use people::{PullState, Signer};
 pub use remote::{Lane, PushFault};
 pub use seed::{Report, simulate};

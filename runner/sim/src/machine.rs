@@ -3,6 +3,7 @@
 mod faults;
 mod mirror;
 mod pushes;
+mod reports;
 mod resuming;
 mod sandbox;
 
@@ -13,11 +14,13 @@ use std::time::Duration;
 use knotless_core::check::{Check, CheckId, LogRef};
 use knotless_core::engine::{Credentials, Effect, Engine, Exit, Host, Input, Life, MirrorState, RepoStatus, Settings};
 use knotless_core::names::{RefName, RunnerName};
+use knotless_core::report::Channel;
 use knotless_core::state::RepoState;
 use knotless_core::time::{Moment, Now, Timestamp};
 use knotless_core::trust::Key;
 
 use self::mirror::Mirror;
+pub use self::reports::{Listeners, Told};
 use self::resuming::LeftSandbox;
 use self::sandbox::Sandbox;
 use crate::git::hash;
@@ -32,6 +35,8 @@ pub const EPOCH: u64 = 1_800_000_000_000;
 pub struct Flags {
     /// As under Kubernetes and Docker, and not under the shell.
     pub sandboxes_last: bool,
+    /// It has a command and a git host to report to.
+    pub reports: bool,
     pub pulls: bool,
     pub jobs: usize,
     pub batch_max: usize,
@@ -48,6 +53,7 @@ impl Default for Flags {
     fn default() -> Self {
         Self {
             sandboxes_last: false,
+            reports: false,
             pulls: true,
             jobs: 4,
             batch_max: 8,
@@ -219,6 +225,7 @@ impl World {
             recipient: format!("age-{runner}"),
             is_local: flags.is_local,
             sandboxes_last: flags.sandboxes_last,
+            channels: if flags.reports { vec![Channel::Command, Channel::Host] } else { Vec::new() },
             pulls: flags.pulls,
             once: flags.once,
             batch_max: flags.batch_max,
@@ -385,6 +392,7 @@ impl World {
             Effect::Signal(id, signal) => self.signal_run(index, &id, signal),
             Effect::Expose(id, answer) => self.expose_run(index, &id, answer.map(drop)),
             Effect::Close(check) => self.close_log(index, *check),
+            Effect::Report(channel, report) => self.deliver_report(index, channel, *report),
             Effect::Info(line) => self.add_to_log(index, "", &line),
             Effect::Warn(line) => self.add_to_log(index, "WARN ", &line),
         }

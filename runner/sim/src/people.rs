@@ -8,6 +8,7 @@ use knotless_core::check::{CheckId, Target};
 use knotless_core::ledger::Ledger;
 use knotless_core::names::RefName;
 use knotless_core::oid::{Oid, full_ref};
+use knotless_core::record::Profile;
 use knotless_core::record::{Authority, Checks};
 use knotless_core::request::{Action, Author, Outcome, Proposal, Request, Sealed};
 use knotless_core::time::Timestamp;
@@ -208,7 +209,12 @@ impl World {
     /// At its branch's tip.
     pub fn queue_action(&self, pull: u64) -> Action {
         let proposal = self.people.pulls[pull as usize - 1].proposal.clone();
-        Action::Queue { pull, head: self.tip(&proposal.branch), proposal }
+        Action::Queue { pull, head: self.tip(&proposal.branch), proposal, delete_branch: false }
+    }
+
+    pub fn queue_and_delete(&mut self, pull: u64) {
+        let Action::Queue { head, proposal, .. } = self.queue_action(pull) else { unreachable!() };
+        self.request(Action::Queue { pull, head, proposal, delete_branch: true }, Signer::MAINTAINER);
     }
 
     pub fn dequeue(&mut self, pull: u64) {
@@ -267,6 +273,12 @@ impl World {
         batches.max_by_key(|batch| batch.time).expect("there has been no batch").commit.clone()
     }
 
+    /// What a runner has published about itself.
+    #[track_caller]
+    pub fn profile(&self, runner: &str) -> &Profile {
+        self.remote.profiles().find(|profile| *profile.runner == *runner).expect("it has not published")
+    }
+
     /// Why a runner says that the queue of `main` is paused.
     pub fn queue_pause(&self) -> Option<&str> {
         self.remote.profiles().find_map(|profile| profile.pauses.get("refs/heads/main")).map(String::as_str)
@@ -274,11 +286,20 @@ impl World {
 
     /// Asks for the attempt after the last that the remote shows.
     pub fn rerun(&mut self, target: Target, workflow: &str) {
+        self.rerun_as(Signer::MAINTAINER, target, workflow, None);
+    }
+
+    /// `hold` is in seconds.
+    pub fn rerun_as(&mut self, signer: Signer, target: Target, workflow: &str, hold: Option<u64>) {
         let made = self.remote.checks_of(&target.commit);
         let made = made.filter(|check| check.id.target == target && check.id.workflow == workflow);
         let attempt = made.map(|check| check.id.attempt).max().unwrap_or(0) + 1;
         let check = CheckId { target, workflow: workflow.to_owned(), attempt };
-        self.request(Action::Rerun { check }, Signer::MAINTAINER);
+        self.request(Action::Rerun { check, hold }, signer);
+    }
+
+    pub fn cancel(&mut self, check: &CheckId, signer: Signer) {
+        self.request(Action::Cancel { check: check.clone() }, signer);
     }
 
     /// For every ref. Without `is_set`, this removes it.
@@ -293,6 +314,17 @@ impl World {
         let request = self.next_request(self.remote.refs.requests.clone(), action);
         let key = signer.name.map(key_of);
         self.append_text(&Signed::new(&request, Some(signer.repository), key.as_ref()).text);
+        if let Action::Rerun { check, .. } = &request.action {
+            let trust = self.file(&self.tip("main"), trust::FILE).unwrap_or_default();
+            let is_pushers = signer.name.is_none() && !trust.contains("anyone");
+            if is_pushers || !trust.contains("maintainers") {
+                self.checker.pushers_reruns.push(check.target.clone());
+            }
+            // A pusher's word is no leave to deploy again.
+            if is_pushers {
+                return;
+            }
+        }
         self.requested(&request);
     }
 
@@ -365,7 +397,8 @@ impl World {
         let number = match action {
             Action::Close { pull } | Action::Queue { pull, .. } => *pull,
             Action::Dequeue { pull } | Action::Conclude { pull, .. } => *pull,
-            Action::Rerun { check } => return self.checker.reruns.push(check.clone()),
+            Action::Rerun { check, .. } => return self.checker.reruns.push(check.clone()),
+            Action::Cancel { check } => return self.checker.cancelled(check),
             Action::Open { .. } | Action::Secret { .. } => return,
         };
         let pull = &mut self.people.pulls[number as usize - 1];

@@ -5,11 +5,12 @@ use std::time::Duration;
 use knotless_core::cause::Cause;
 use knotless_core::check::Target;
 use knotless_core::oid::Oid;
+use knotless_core::report::Channel;
 use knotless_core::trust;
 
 use crate::checker::Totals;
 use crate::machine::Room;
-use crate::people::PullState;
+use crate::people::{PullState, Signer};
 use crate::remote::{Lane, PushFault};
 use crate::world::{World, tell};
 
@@ -98,6 +99,7 @@ fn set_up(world: &mut World) -> Cast {
     let is_local = world.rng.u8(..4) == 0;
     let sweep = Duration::from_secs([5, 10, 30][world.rng.usize(..3)]);
     let claim_timeout = Duration::from_secs([30, 120][world.rng.usize(..2)]);
+    let reports = world.rng.bool();
     for runner in runners {
         let (jobs, batch_max) = (world.rng.usize(1..=5), world.rng.usize(1..=8));
         let sandboxes_last = world.rng.u8(..4) > 0;
@@ -105,6 +107,7 @@ fn set_up(world: &mut World) -> Cast {
         let flags = world.flags(runner);
         *flags = crate::Flags {
             sandboxes_last,
+            reports,
             agent_timeout,
             jobs,
             batch_max,
@@ -171,7 +174,14 @@ fn act(world: &mut World, cast: &mut Cast) {
     let branch_of = |world: &World, pull: u64| world.people.pulls[pull as usize - 1].proposal.branch.clone();
 
     match (world.rng.u8(..100), pull) {
-        (0..18, _) => drop(world.push("main", [(file.as_str(), "text")])),
+        (0..3, _) => {
+            let pending = world.remote.checks().filter(|check| !check.status.has_ended()).map(|check| check.id.clone());
+            if let Some(id) = world.rng.choice(pending.collect::<Vec<_>>()) {
+                let signer = if world.rng.bool() { Signer::MAINTAINER } else { Signer::NOBODY };
+                world.cancel(&id, signer);
+            }
+        }
+        (3..18, _) => drop(world.push("main", [(file.as_str(), "text")])),
         (18..22, _) => match ["src/bad", "src/flaky"].into_iter().find(|flaw| world.file(&main, flaw).is_some()) {
             Some(flaw) => drop(world.push_removal("main", flaw)),
             None => {
@@ -206,7 +216,9 @@ fn act(world: &mut World, cast: &mut Cast) {
         }
         (47..52, _) => {
             let workflow = cast.workflows[world.rng.usize(..cast.workflows.len())];
-            world.rerun(Target::push("refs/heads/main", &main), workflow);
+            let signer = if world.rng.u8(..3) > 0 { Signer::MAINTAINER } else { Signer::NOBODY };
+            let hold = world.rng.bool().then_some(60);
+            world.rerun_as(signer, Target::push("refs/heads/main", &main), workflow, hold);
         }
         (52..57, _) => {
             if let Some(good) = &cast.trust {
@@ -238,14 +250,16 @@ fn act(world: &mut World, cast: &mut Cast) {
             let flaws = ["src/bad", "src/broken", "src/greedy", "src/left", "src/right", "README.md"];
             let path = flaws.get(world.rng.usize(..25)).copied().unwrap_or(&file);
             let pull = world.open_pull(&branch, &[(path, &file)]);
-            if world.rng.u8(..4) > 0 {
-                world.queue(pull);
+            match world.rng.u8(..8) {
+                0..2 => {}
+                2 => world.queue_and_delete(pull),
+                _ => world.queue(pull),
             }
         }
     }
 }
 
-const FAULTS: u8 = 18;
+const FAULTS: u8 = 19;
 
 /// Each heals by itself, after a while.
 fn inject_fault(world: &mut World, cast: &Cast, kind: u8) {
@@ -331,6 +345,11 @@ fn inject_fault(world: &mut World, cast: &Cast, kind: u8) {
             let names: Vec<_> = names.filter(|_| world.rng.bool()).collect();
             world.set_oversized(runner, &Vec::from_iter(names.iter().map(String::as_str)));
             world.later(lasts, move |world| world.set_oversized(runner, &[]));
+        }
+        17 => {
+            let channel = if world.rng.bool() { Channel::Command } else { Channel::Host };
+            world.listeners.down.insert(channel);
+            world.later(lasts, |world| world.listeners.down.clear());
         }
         // It stays for good.
         _ => {

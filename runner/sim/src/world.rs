@@ -11,7 +11,7 @@ use knotless_core::oid::Oid;
 
 use crate::checker::{Checker, Deploy, Totals};
 use crate::git::Commits;
-use crate::machine::Machine;
+use crate::machine::{Listeners, Machine};
 use crate::people::People;
 use crate::remote::{Lane, PushFault, Remote};
 
@@ -33,6 +33,7 @@ pub struct World {
     pub(crate) remote: Remote,
     pub(crate) machines: Vec<Machine>,
     pub(crate) people: People,
+    pub listeners: Listeners,
     pub(crate) checker: Checker,
     /// The secrets that the operators' files grant to every ref.
     pub(crate) secrets: BTreeSet<String>,
@@ -74,6 +75,7 @@ impl World {
             remote: Remote::default(),
             machines: Vec::new(),
             people: People::default(),
+            listeners: Listeners::default(),
             checker: Checker::default(),
             secrets: BTreeSet::new(),
             last_stir: Duration::ZERO,

@@ -1,64 +1,75 @@
-//! `artifacts`: the one place where an archive from a sandbox is opened, and only when a person asks.
+//! `artifacts`: finding a run's archive, here or on a runner's status page.
 
-use std::fs::{self, File};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Component, Path, PathBuf};
+mod unpack;
 
-use anyhow::{Context, Result, ensure};
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
 use clap::Args;
+use futures::StreamExt;
+use hyper::{Request, StatusCode};
 use knotless_core::text;
-use tar::EntryType;
+use knotless_core::units::show_size;
+use serde_json::json;
 
+use self::unpack::unpack;
+use super::here::Here;
+use super::naming::{Repository, commit_prefix};
 use super::refuse;
-use super::terminal::say;
-use crate::disk::{EndedCheck, History};
-use crate::git::Remote;
+use super::table::{Cell, Format, Table};
+use crate::awake::timeout;
+use crate::disk::History;
+use crate::http;
 use crate::options::StateDir;
+use crate::wanted_artifacts::{NoArtifacts, WantedArtifacts};
 
 #[derive(Args)]
 pub struct Artifacts {
-    /// The repository, as the runner was given it
-    #[arg(value_name = "REPO")]
-    repository: String,
+    #[command(flatten)]
+    repository: Repository,
     /// The checked commit, by its id or the start of it
     #[arg(long, value_name = "C")]
-    commit: String,
-    /// The workflow's name
+    commit: Option<String>,
+    /// The latest checked commit of this branch or tag [default: in a clone, the present branch]
+    #[arg(long = "ref", value_name = "R")]
+    git_ref: Option<String>,
+    /// The workflow's name [default: the one that kept artifacts]
     #[arg(long, value_name = "W")]
-    workflow: String,
+    workflow: Option<String>,
     /// Extract into this folder; without it, print each file's size and name
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Accepted as by the other commands; artifacts are not among the records
+    /// The address of the runner's status page, where this is not its host
     #[arg(long, value_name = "URL")]
-    records: Option<String>,
+    from: Option<String>,
+    /// Holds the token of the runner's --listen-token-file
+    #[arg(long, value_name = "FILE", requires = "from")]
+    token_file: Option<PathBuf>,
+    #[command(flatten)]
+    format: Format,
     #[command(flatten)]
     state: StateDir,
 }
 
 impl Artifacts {
-    pub fn run(self) -> Result<()> {
-        let (dir, remote, commit) = (self.state.path()?, Remote::new(&self.repository)?, self.commit.to_lowercase());
-        ensure!(commit.len() >= 4, "--commit takes at least 4 digits of a commit's id");
-        let history = History::new(&dir);
-        let wanted = |EndedCheck { repository, check }: &EndedCheck| {
-            check.id.workflow == self.workflow
-                && check.id.target.commit.as_str().starts_with(&commit)
-                && remote.is_named(repository)
+    pub async fn run(self) -> Result<()> {
+        let wanted = self.wanted().await?;
+        let archive = match &self.from {
+            Some(page) => self.download(&http::base_url(page).context("--from")?, &wanted).await?,
+            None => self.open(&wanted)?,
         };
-        // A push's rather than a pull's, as `checks --commit` has it.
-        let latest = history.ended().filter(wanted).max_by_key(|kept| (kept.check.id.target.event, kept.check.created));
-        let Some(EndedCheck { repository, check }) = latest else {
-            refuse!(
-                "{} holds no run of {} at {commit} for {remote}\n  artifacts stay on the runner's host for 14 days: run this there, with its --state-dir",
-                dir.display(),
-                self.workflow
-            )
-        };
-        let Ok(archive) = File::open(history.of(&repository, &check.id).artifacts()) else {
-            refuse!("{} kept no artifacts", check.id)
-        };
-        let skipped = unpack(archive, self.out.as_deref()).context("cannot read the artifacts")?;
+
+        let mut table = Table::new(["SIZE", "NAME"]);
+        let skipped = unpack(archive, self.out.as_deref(), |size, name| {
+            table.add(
+                [Cell::of(size).or_briefly(show_size(size)), Cell::new(name, 4096)],
+                json!({ "name": name, "bytes": size }),
+            );
+        });
+        table.print(self.format);
+        let skipped = skipped.context("cannot read the artifacts")?;
         if !skipped.is_empty() {
             refuse!(
                 "left out what leads outside the folder, is no file, or cannot be written: {}",
@@ -67,128 +78,75 @@ impl Artifacts {
         }
         Ok(())
     }
-}
 
-/// Lists, and with `out` extracts. Returns the names that it would not.
-fn unpack(archive: File, out: Option<&Path>) -> Result<Vec<String>> {
-    out.map(fs::create_dir_all).transpose().context("cannot make --out")?;
-    let (mut archive, mut skipped) = (tar::Archive::new(zstd::Decoder::new(archive)?), Vec::new());
-    for entry in archive.entries()? {
-        let mut entry = entry?;
-        let (name, kind) = (entry.path()?.into_owned(), entry.header().entry_type());
-        let downwards =
-            |path: &Path| path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-        let harmless = match kind {
-            EntryType::Regular | EntryType::Directory => true,
-            EntryType::Symlink => entry.link_name()?.is_some_and(|target| stays_within(&name, &target)),
-            _ => false,
-        };
-        // `unpack_in` refuses, in its turn, to write through a link that leads out of the folder.
-        let placed = match out {
-            _ if !downwards(&name) => false,
-            Some(out) if kind.is_dir() && out.join(&name).is_symlink() => false,
-            Some(out) if harmless => match entry.unpack_in(out) {
-                Ok(placed) => placed && (!kind.is_dir() || open_up(&out.join(&name))?),
-                Err(error) => {
-                    skipped.push(format!("{} ({})", name.display(), anyhow::Error::from(error).root_cause()));
-                    continue;
-                }
+    /// The repository itself is not asked, since the runner's host may have no credentials at hand.
+    async fn wanted(&self) -> Result<WantedArtifacts> {
+        let (remotes, origin) = self.repository.locate().await?;
+        let given = self.git_ref.as_deref().or(origin.as_ref().filter(|_| self.commit.is_none()).map(|_| "HEAD"));
+        let (git_ref, revision) = match (given, Here::find().await) {
+            (Some("HEAD" | "@"), Some(here)) => (here.branch.clone(), here.branch.is_none().then_some("HEAD")),
+            (Some(name), Some(here)) => match here.without_remote(name, origin.as_ref().map(|origin| &origin.remote)) {
+                Some("HEAD") => (None, Some(name)),
+                short => (Some(short.unwrap_or(name).to_owned()), None),
             },
-            Some(_) => false,
-            None => true,
+            (name, _) => (name.map(str::to_owned), None),
         };
-        if !placed {
-            skipped.push(name.display().to_string());
-        } else if !kind.is_dir() {
-            say!("{}\t{}", entry.size(), text::line(&name.to_string_lossy(), 4096));
+        let commit = match self.commit.as_deref().or(revision) {
+            Some(commit) => Some(commit_prefix(commit).await?),
+            None => None,
+        };
+        if commit.is_none() && git_ref.is_none() {
+            bail!("give --commit or --ref, or run this on a branch, without REPO");
+        }
+        Ok(WantedArtifacts { repository: remotes.code.to_string(), commit, git_ref, workflow: self.workflow.clone() })
+    }
+
+    fn open(&self, wanted: &WantedArtifacts) -> Result<File> {
+        let dir = self.state.path()?;
+        match wanted.find(&History::new(&dir)) {
+            Ok(path) => File::open(&path).with_context(|| format!("cannot read {}", path.display())),
+            Err(why @ NoArtifacts::NoRun(_)) => refuse!(
+                "{} holds {why}\n  artifacts stay on the runner's host for 14 days: run this there, with its --state-dir, \
+                 or pass --from with its status page",
+                dir.display()
+            ),
+            Err(why) => refuse!("{why}"),
         }
     }
-    Ok(skipped)
-}
 
-/// A read-only folder, as Nix and Go make them, has yet to take its files.
-fn open_up(folder: &Path) -> Result<bool> {
-    let mode = fs::metadata(folder)?.permissions().mode();
-    Ok(fs::set_permissions(folder, PermissionsExt::from_mode(mode | 0o700)).is_ok())
-}
-
-/// Going up only at first, and no further than the link lies deep.
-fn stays_within(link: &Path, target: &Path) -> bool {
-    let ups = target.components().take_while(|part| *part == Component::ParentDir).count();
-    ups < link.components().count()
-        && target.components().skip(ups).all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
-}
-
-#[cfg(test)]
-mod tests {
-    use std::io::{Seek, Write};
-
-    use super::*;
-
-    /// Each entry is a kind, a name and a link's target, written past the tar library's own checks.
-    fn extract(entries: &[(EntryType, &str, &str)]) -> (tempfile::TempDir, Result<Vec<String>>) {
-        let (root, mut builder) = (tempfile::tempdir().unwrap(), tar::Builder::new(Vec::new()));
-        for (kind, name, target) in entries {
-            let mut header = tar::Header::new_gnu();
-            let name = name.replace("ROOT", root.path().to_str().unwrap());
-            header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
-            header.set_link_name_literal(target).unwrap();
-            header.set_entry_type(*kind);
-            header.set_mode(0o555);
-            header.set_size(0);
-            header.set_cksum();
-            builder.append(&header, std::io::empty()).unwrap();
+    async fn download(&self, page: &str, wanted: &WantedArtifacts) -> Result<File> {
+        let WantedArtifacts { repository, commit, git_ref, workflow } = wanted;
+        let mut url = format!("{page}/artifacts.tar.zst?repository={}", http::encode(repository));
+        for (name, value) in [("commit", commit), ("ref", git_ref), ("workflow", workflow)] {
+            url.extend(value.iter().map(|value| format!("&{name}={}", http::encode(value))));
         }
-        let mut file = tempfile::tempfile().unwrap();
-        file.write_all(&zstd::encode_all(&builder.into_inner().unwrap()[..], 1).unwrap()).unwrap();
-        file.rewind().unwrap();
-        let result = unpack(file, Some(&root.path().join("out")));
-        assert_eq!(fs::read_dir(root.path()).unwrap().count(), 1, "something was written beside --out");
-        (root, result)
-    }
+        let mut request = Request::get(url);
+        if let Some(path) = &self.token_file {
+            let token = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+            request =
+                request.header("authorization", format!("Bearer {}", token.trim_start_matches('\u{feff}').trim()));
+        }
+        let request = request.body(String::new()).ok().context("--token-file must hold one word")?;
+        let (head, body) = http::send(request).await.with_context(|| format!("cannot reach {page}"))?.into_parts();
 
-    #[test]
-    fn a_name_that_leads_upwards_or_is_absolute_is_left_out() {
-        let (_root, skipped) = extract(&[(EntryType::Regular, "../up", ""), (EntryType::Regular, "ROOT/absolute", "")]);
-        assert_eq!(skipped.unwrap().len(), 2);
-    }
-
-    #[test]
-    fn nothing_is_written_through_a_link_that_leads_out() {
-        let (_root, skipped) = extract(&[(EntryType::Symlink, "link", ".."), (EntryType::Regular, "link/file", "")]);
-        assert_eq!(skipped.unwrap(), ["link"]);
-    }
-
-    #[test]
-    fn nothing_is_written_through_links_that_lead_out_only_together() {
-        let entries = [
-            (EntryType::Symlink, "here", "."),
-            (EntryType::Symlink, "here/up", ".."),
-            (EntryType::Regular, "up/file", ""),
-        ];
-        assert!(matches!(&extract(&entries).1.unwrap()[..], [one] if one.starts_with("up/file")));
-    }
-
-    #[test]
-    fn a_read_only_folder_becomes_writable_for_its_owner() {
-        let (root, _) = extract(&[(EntryType::Directory, "store", "")]);
-        assert_eq!(fs::metadata(root.path().join("out/store")).unwrap().permissions().mode() & 0o777, 0o755);
-    }
-
-    #[test]
-    fn an_entry_that_cannot_be_written_does_not_cost_the_rest() {
-        let (root, skipped) = extract(&["a", "a/b", "c"].map(|name| (EntryType::Regular, name, "")));
-        assert!(skipped.unwrap()[0].starts_with("a/b (") && root.path().join("out/c").is_file());
-    }
-
-    #[test]
-    fn a_hard_link_is_left_out() {
-        assert_eq!(extract(&[(EntryType::Link, "passwd", "/etc/passwd")]).1.unwrap(), ["passwd"]);
-    }
-
-    #[test]
-    fn a_link_within_the_folder_is_kept() {
-        let (root, skipped) = extract(&[(EntryType::Regular, "a", ""), (EntryType::Symlink, "bin/b", "../a")]);
-        assert!(skipped.unwrap().is_empty() && root.path().join("out/bin/b").is_file());
+        if head.status != StatusCode::OK {
+            let said = timeout(http::ANSWER_WITHIN, axum::body::to_bytes(body, 4096)).await.ok().and_then(Result::ok);
+            let said = text::line(String::from_utf8_lossy(&said.unwrap_or_default()).trim(), 600);
+            match head.status {
+                StatusCode::NOT_FOUND => refuse!("{page} has no such artifacts: {said}"),
+                StatusCode::UNAUTHORIZED => {
+                    refuse!("{page} wants its token; pass --token-file with that of --listen-token-file")
+                }
+                status => bail!("{page} answers {status}: {said}"),
+            }
+        }
+        let (mut file, mut pieces) = (tempfile::tempfile()?, body.into_data_stream());
+        while let Some(piece) =
+            timeout(http::ANSWER_WITHIN, pieces.next()).await.ok().context("the download has stalled")?
+        {
+            file.write_all(&piece.context("the download broke off")?).context("cannot write a temporary file")?;
+        }
+        file.rewind()?;
+        Ok(file)
     }
 }

@@ -20,6 +20,7 @@ use crate::executor::kubernetes::{ApiError, Cluster, Enforcement, NOT_ENFORCED};
 use crate::git::{Draft, Git, Remote, Start};
 use crate::options::WatchFlags;
 use crate::records::PROBE;
+use crate::report::{Forge, HostsFile};
 use crate::secrets::SecretsFile;
 
 const RENEW: &str = "run knotless-refresh, and check that its timer is running";
@@ -72,6 +73,7 @@ impl Doctor {
         findings.add("disk", flags.state.path().and_then(|dir| disk(&dir, flags.disk_floor)));
         let inspected = SecretsFile::new(flags.secrets.clone()).inspect(&remotes);
         findings.add("secrets", inspected.map(|warnings| warnings.first().cloned().unwrap_or("no faults".to_owned())));
+        hosts(&HostsFile::new(flags.hosts.clone()), &remotes, &mut findings).await;
         match ScratchRunner::open(&flags.sandbox).await {
             Err(error) => drop(findings.add(
                 if flags.sandbox.executor == crate::Executor::Kubernetes { "kubeconfig" } else { "executor" },
@@ -88,8 +90,11 @@ impl Doctor {
                     findings.add("token", token(cluster));
                     usable = permissions(cluster, &mut findings).await;
                 }
-                let smoke =
-                    if usable { smoke(&runner).await } else { Err(anyhow!("not tried; put the above right first")) };
+                let smoke = if usable {
+                    Box::pin(smoke(&runner)).await
+                } else {
+                    Err(anyhow!("not tried; put the above right first"))
+                };
                 findings.add("smoke Job", smoke);
                 match runner.context.backend.enforcement().and_then(Enforcement::binds) {
                     Some(true) => drop(findings.add("network policy", Ok(BINDS.to_owned()))),
@@ -124,6 +129,31 @@ async fn repository(code: &Remote, records: &Remote) -> Result<String> {
     let left =
         git.delete(records, PROBE).await.map_or(format!("; it kept {PROBE}, which nothing reads"), |()| String::new());
     Ok(format!("it can be read, and takes pushes from this user{left}"))
+}
+
+async fn hosts(file: &HostsFile, remotes: &[Remote], findings: &mut Findings) {
+    let unused = match file.unused(remotes) {
+        Ok(unused) => unused,
+        Err(fault) => {
+            findings.add("hosts", Err(fault));
+            return;
+        }
+    };
+    let judged = |tried: Result<(), String>| match tried {
+        Ok(()) => Ok("it takes the token".to_owned()),
+        Err(why) => Err(anyhow!("{why}\n  check `api` and `token` in the hosts file")),
+    };
+    for remote in remotes {
+        if let Ok(Some(host)) = file.of(remote) {
+            findings.add(&format!("API for {remote}"), judged(Forge::new(host, remote).try_token().await));
+        }
+    }
+    for (host, warning) in unused {
+        findings.add(&format!("API {}", host.api), judged(Forge::try_token_of(&host).await));
+        if !remotes.is_empty() {
+            findings.advise("hosts", &warning);
+        }
+    }
 }
 
 fn disk(dir: &Path, floor: u64) -> Result<String> {
@@ -202,7 +232,7 @@ async fn smoke(runner: &ScratchRunner) -> Result<String> {
         files.first().and_then(|file| file.workflow.as_ref()).context("git's global ignore rules hide .knotless")?;
     remark!("running a smoke Job, which may wait for a node until --start-timeout");
     let mut reporter = TerminalReporter { printer: None, check: snapshot.check("doctor") };
-    runner.run(&snapshot, workflow, &mut reporter).await;
+    runner.run(&snapshot, workflow, &mut reporter, false).await;
     let advice = "check --default-image and the pod's flags; docs/reference/failures.md says what to do for each cause";
     ensure!(reporter.check.status == Status::Success, "{}\n  {advice}", reporter.check.reason);
     Ok(reporter.check.reason)

@@ -1,15 +1,25 @@
 //! The command line.
 
 mod artifacts;
+mod attach;
+mod cache;
+mod cancel;
 mod checks;
 mod doctor;
+mod here;
 mod lint;
+mod mistyped;
+mod naming;
 mod pulls;
+mod queue;
 mod report;
 mod rerun;
+mod runs;
 mod secret;
 mod session;
+mod show;
 mod signer;
+mod table;
 mod terminal;
 mod trust;
 mod try_out;
@@ -53,21 +63,30 @@ enum Command {
     Lint(lint::Lint),
     /// Show the checks of a ref, a commit, a pull or a queue's batch
     Checks(checks::Checks),
+    /// List the recent checks, newest first: status, workflow, event, ref, commit, time and reason
+    Runs(runs::Runs),
     /// Ask for a new attempt at a workflow
     Rerun(rerun::Rerun),
+    /// Cancel checks that are queued or running, or end a hold
+    Cancel(cancel::Cancel),
+    /// Open a terminal in the sandbox of a check that is running or held
+    Attach(attach::Attach),
     /// Open, list and close pulls
     #[command(subcommand)]
     Pull(pulls::PullCommand),
     /// Show a pull: open, queued, merged, closed or ejected, with the reason
-    Show(pulls::Show),
+    Show(show::Show),
     /// Add to, remove from and list the merge queues
     #[command(subcommand)]
-    Queue(pulls::QueueCommand),
+    Queue(queue::QueueCommand),
     /// Seal secrets to a repository's runners
     #[command(subcommand)]
     Secret(secret::Secret),
-    /// On the runner's host: list or extract a run's artifacts
+    /// List or extract a run's artifacts, on the runner's host or through its status page
     Artifacts(artifacts::Artifacts),
+    /// On the runner's host: list and clear its caches
+    #[command(subcommand)]
+    Cache(cache::Cache),
     /// Edit the working tree's .knotless/trust.yml
     #[command(subcommand)]
     Trust(trust::Trust),
@@ -90,7 +109,10 @@ macro_rules! refuse {
 use refuse;
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = match parse() {
+        Ok(cli) => cli,
+        Err(error) => return fail(&error),
+    };
     if cli.command.is_none() {
         logging::init(NAME)
     } else {
@@ -100,7 +122,7 @@ pub fn main() -> ExitCode {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let passed = runtime.map_err(Into::into).and_then(|runtime| {
         let may_hand_over = cli.command.is_none() && !cli.watch.once;
-        let passed = runtime.block_on(dispatch(cli));
+        let passed = runtime.block_on(Box::pin(dispatch(cli)));
         // A chore that is still at work, such as expiring old logs, must not hold that up.
         if may_hand_over {
             runtime.shutdown_timeout(Duration::from_millis(200));
@@ -110,11 +132,26 @@ pub fn main() -> ExitCode {
     match passed.and_then(|passed| terminal::ensure_written().map(|()| passed)) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::from(1),
-        Err(error) => {
-            remark!("error: {}", text::block(&format!("{error:#}")));
-            ExitCode::from(if error.is::<Refusal>() { 1 } else { 2 })
-        }
+        Err(error) => fail(&error),
     }
+}
+
+fn fail(error: &anyhow::Error) -> ExitCode {
+    remark!("error: {}", text::block(&format!("{error:#}")));
+    ExitCode::from(if error.is::<Refusal>() { 1 } else { 2 })
+}
+
+fn parse() -> Result<Cli> {
+    let definition = Cli::command();
+    let commands: Vec<_> = definition.get_subcommands().map(clap::Command::get_name).chain(["help"]).collect();
+    // Before clap, which would blame the flags of the command that was meant.
+    let first = std::env::args_os().nth(1).unwrap_or_default().to_string_lossy().into_owned();
+    if !commands.contains(&&*first) {
+        mistyped::refuse(&first, &commands)?;
+    }
+    let cli = Cli::parse();
+    cli.watch.repositories.iter().try_for_each(|word| mistyped::refuse(word, &commands))?;
+    Ok(cli)
 }
 
 /// Tells whether all went well.
@@ -129,12 +166,16 @@ async fn dispatch(cli: Cli) -> Result<bool> {
         Command::Lint(command) => return command.run(),
         Command::Checks(command) => return command.run().await,
         Command::Doctor(command) => return Box::pin(command.run()).await,
+        Command::Attach(command) => return Box::pin(command.run()).await,
+        Command::Runs(command) => command.run().await?,
+        Command::Cancel(command) => command.run().await?,
+        Command::Cache(command) => command.run().await?,
         Command::Rerun(command) => command.run().await?,
         Command::Pull(command) => command.run().await?,
         Command::Show(command) => command.run().await?,
         Command::Queue(command) => command.run().await?,
         Command::Secret(command) => command.run().await?,
-        Command::Artifacts(command) => command.run()?,
+        Command::Artifacts(command) => command.run().await?,
         Command::Trust(command) => command.run().await?,
         Command::Key(state) => say!("{}", Keys::open(&state.path()?)?.public),
         Command::Completions { shell } => {

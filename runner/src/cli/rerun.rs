@@ -1,48 +1,137 @@
-//! `rerun`: a maintainer's request for a new attempt.
+//! `rerun`: a request for a new attempt.
 
-use anyhow::Result;
-use clap::{ArgGroup, Args};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::Args;
 use knotless_core::cause::Kind;
-use knotless_core::check::{self, Check, CheckId, Event, Target};
-use knotless_core::plan;
-use knotless_core::request::Action;
-use knotless_core::text;
+use knotless_core::check::{self, Check, CheckId, Event, Status, Target};
+use knotless_core::request::{Action, MAX_HOLD};
+use knotless_core::units::show_duration;
+use knotless_core::{plan, text};
 
+use super::naming::{Repository, pull_number};
 use super::refuse;
-use super::session::{Repository, Session};
+use super::report::{Report, Subject};
+use super::session::Session;
 use super::signer::Signing;
 use super::terminal::{remark, say};
+use crate::flag_values::positive_duration;
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("subject").required(true))]
 pub struct Rerun {
     #[command(flatten)]
     repository: Repository,
-    /// At the tip of this branch or tag
-    #[arg(long = "ref", value_name = "R", group = "subject")]
+    /// At the tip of this branch or tag [default: in a clone, the present branch and its pull]
+    #[arg(long = "ref", value_name = "R", conflicts_with = "pull")]
     git_ref: Option<String>,
     /// At this pull's head
-    #[arg(long, value_name = "N", group = "subject")]
+    #[arg(long, value_name = "N", value_parser = pull_number)]
     pull: Option<u64>,
-    /// The workflow's name
+    /// The workflow's name [default: all that did not pass]
     #[arg(long, value_name = "W")]
-    workflow: String,
+    workflow: Option<String>,
+    /// If a step fails, keep the sandbox for so long, for `attach`; at most 2h
+    #[arg(long, value_name = "DURATION", value_parser = hold)]
+    hold: Option<Duration>,
     #[command(flatten)]
     signing: Signing,
+}
+
+/// One workflow to run again.
+struct Wanted {
+    target: Target,
+    workflow: String,
+    /// By its file alone.
+    is_harmless: bool,
 }
 
 impl Rerun {
     pub async fn run(self) -> Result<()> {
         let mut session = self.repository.open().await?;
-        let signer = self.signing.maintainer(session.trust()).await?;
-        let target = match self.pull {
-            Some(number) => self.of_pull(&mut session, number).await?,
-            None => self.of_ref(&mut session, self.git_ref.as_deref().unwrap_or_default()).await?,
-        };
+        let mut attempts = Vec::new();
+        for wanted in self.wanted(&mut session).await? {
+            attempts.push(self.next_attempt(&mut session, wanted).await?);
+        }
 
+        let guarded = attempts.iter().find(|(_, is_unguarded)| !is_unguarded).map(|(check, _)| check);
+        let signer = self.signing.asker(session.trust(), guarded).await?;
+        let hold = self.hold.map(|hold| hold.as_secs().max(1));
+        for (check, _) in attempts {
+            session.submit(signer.as_ref(), |_| Ok(Action::Rerun { check: check.clone(), hold })).await?;
+            say!("asked for {}", text::line(&check.to_string(), 500));
+        }
+        Ok(())
+    }
+
+    async fn wanted(&self, session: &mut Session) -> Result<Vec<Wanted>> {
+        let git_ref = match (&self.git_ref, self.pull) {
+            (Some(name), _) => session.understand(name).await,
+            (None, Some(number)) => return self.of_pull(session, number).await,
+            (None, None) => session
+                .present_branch()
+                .await
+                .context("give --ref or --pull, or run this on a branch, without REPO")?
+                .to_string(),
+        };
+        let subject = if self.git_ref.is_some() { Subject::git_ref(&git_ref) } else { Subject::default() };
+        let report = subject.report(session, false).await?;
+
+        let mut wanted = Vec::new();
+        for CheckId { target, workflow, .. } in self.chosen(&report)? {
+            wanted.push(match target.event {
+                Event::Pull => Wanted { target, workflow, is_harmless: false },
+                _ => of_ref(session, &git_ref, workflow).await?,
+            });
+        }
+        // It may never have run there.
+        if let Some(workflow) = self.workflow.clone().filter(|_| wanted.is_empty()) {
+            wanted.push(of_ref(session, &git_ref, workflow).await?);
+        }
+        Ok(wanted)
+    }
+
+    async fn of_pull(&self, session: &mut Session, number: u64) -> Result<Vec<Wanted>> {
+        let branch = session.open_pull(number).await?.proposal.branch;
+        if session.records.tip(&branch).is_none() {
+            refuse!("the branch of pull #{number} was deleted");
+        }
+        let mut report = Subject::pull(number).report(session, false).await?;
+        report.keep_workflow(self.workflow.as_deref());
+        if let Some(workflow) = self.workflow.as_ref().filter(|_| report.checks.is_empty()) {
+            report.print_remarks();
+            refuse!("pull #{number} has no check of the workflow {workflow} at its head");
+        }
+        let wanted = |CheckId { target, workflow, .. }| Wanted { target, workflow, is_harmless: false };
+        Ok(self.chosen(&report)?.into_iter().map(wanted).collect())
+    }
+
+    fn chosen(&self, report: &Report) -> Result<Vec<CheckId>> {
+        let named = || {
+            report.checks.iter().filter(|check| self.workflow.as_ref().is_none_or(|name| *name == check.id.workflow))
+        };
+        let mut unpassed: Vec<_> =
+            named().filter(|check| check.status.has_ended() && check.status != Status::Success).collect();
+        if unpassed.is_empty() && self.workflow.is_some() {
+            return Ok(named().take(1).map(|check| check.id.clone()).collect());
+        }
+        // Those that were cancelled for another's sake follow it by themselves.
+        if unpassed.iter().any(|check| check.cause != Some(Kind::After)) {
+            unpassed.retain(|check| check.cause != Some(Kind::After));
+        }
+        if unpassed.is_empty() {
+            report.print_remarks();
+            refuse!("no check there has ended without passing; name one with --workflow");
+        }
+        Ok(unpassed.into_iter().map(|check| check.id.clone()).collect())
+    }
+
+    /// With whether any pusher may ask for it.
+    async fn next_attempt(&self, session: &mut Session, wanted: Wanted) -> Result<(CheckId, bool)> {
+        let Wanted { target, workflow, is_harmless } = wanted;
         let found = session.records.checks(&target.commit).await?;
         let live = session.live_profiles().await?;
-        let latest = check::latest(&found.verified, &target, &self.workflow);
+        let latest = check::latest(found.shown(), &target, &workflow);
         let is_alive = |check: &Check| live.iter().any(|profile| profile.runner == check.runner);
         if let Some(check) = latest.filter(|check| !check.status.has_ended() && is_alive(check)) {
             refuse!("{} is still {}", check.id, check.status);
@@ -53,41 +142,37 @@ impl Rerun {
         {
             remark!("warning: ignored the checks under the name {}: {why}", text::line(runner, 100));
         }
-        let check =
-            CheckId { target, workflow: self.workflow, attempt: latest.map_or(1, |check| check.id.next().attempt) };
-        session.submit(signer.as_ref(), |_| Ok(Action::Rerun { check: check.clone() })).await?;
-        say!("asked for {}", text::line(&check.to_string(), 500));
-        Ok(())
-    }
+        if self.hold.is_some() && latest.is_some_and(|check| check.exposed) {
+            remark!("warning: {} was given secrets, and such a run is never held", text::line(&workflow, 300));
+        }
 
-    async fn of_pull(&self, session: &mut Session, number: u64) -> Result<Target> {
-        let branch = session.open_pull(number).await?.proposal.branch;
-        let Some(head) = session.records.tip(&branch).cloned() else {
-            refuse!("the branch of pull #{number} was deleted")
-        };
-        let target = Target::pull(number, &branch, &head);
-        if check::latest(session.records.checks(&head).await?.shown(), &target, &self.workflow).is_none() {
-            refuse!("pull #{number} has no check of the workflow {} at its head", self.workflow);
-        }
-        Ok(target)
+        let is_unguarded = is_harmless || latest.is_some_and(|check| check.unguarded);
+        Ok((CheckId { target, workflow, attempt: latest.map_or(1, |check| check.id.next().attempt) }, is_unguarded))
     }
+}
 
-    async fn of_ref(&self, session: &mut Session, name: &str) -> Result<Target> {
-        if let Some((full, _)) = session.resolve(name) {
-            session.records.also.push(full);
-        }
-        session.refresh().await?;
-        let Some((full, commit)) = session.resolve(name) else { refuse!("there is no branch or tag {name}") };
-        let files = session.records.workflows(&commit).await?;
-        let Some(file) = files.iter().find(|file| file.name == self.workflow) else {
-            let known: Vec<_> = files.iter().map(|file| file.name.clone()).collect();
-            refuse!("{name} has no workflow {}; it has: {}", self.workflow, text::some_of(&known))
-        };
-        let Some(workflow) = &file.workflow else { refuse!("{}", plan::broken(file)) };
-        let runs = |event: &Event| plan::trigger(workflow, *event).is_some_and(|trigger| trigger.refs.matches(&full));
-        match [Event::Push, Event::Asked].into_iter().find(runs) {
-            Some(event) => Ok(Target { event, ..Target::push(&full, &commit) }),
-            None => refuse!("neither `on.push` nor `on.asked` of {} allows {full}", self.workflow),
-        }
+async fn of_ref(session: &mut Session, name: &str, workflow: String) -> Result<Wanted> {
+    if let Some((full, _)) = session.resolve(name) {
+        session.fetch(&[&full]).await?;
     }
+    let Some((full, commit)) = session.resolve(name) else { refuse!("there is no branch or tag {name}") };
+    let files = session.records.workflows(&commit).await?;
+    let Some(file) = files.iter().find(|file| file.name == workflow) else {
+        let known: Vec<_> = files.iter().map(|file| file.name.clone()).collect();
+        refuse!("{name} has no workflow {workflow}; it has: {}", text::some_of(&known))
+    };
+    let Some(parsed) = &file.workflow else { refuse!("{}", plan::broken(file)) };
+    let runs = |event: &Event| plan::trigger(parsed, *event).is_some_and(|trigger| trigger.refs.matches(&full));
+    let Some(event) = [Event::Push, Event::Asked].into_iter().find(runs) else {
+        refuse!("neither `on.push` nor `on.asked` of {workflow} allows {full}")
+    };
+
+    let planned = plan::plan(&files, Event::Push, &full, None);
+    let is_harmless = planned.iter().any(|planned| planned.workflow == workflow && !planned.rules.may_deploy);
+    Ok(Wanted { target: Target { event, ..Target::push(&full, &commit) }, workflow, is_harmless })
+}
+
+fn hold(text: &str) -> Result<Duration, String> {
+    let hold = positive_duration(text)?;
+    if hold <= MAX_HOLD { Ok(hold) } else { Err(format!("a sandbox is held for at most {}", show_duration(MAX_HOLD))) }
 }

@@ -5,14 +5,18 @@ use std::io::{self, IsTerminal, Read};
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Subcommand};
 use knotless_core::ledger::Ledger;
+use knotless_core::oid::short_ref;
 use knotless_core::request::{Action, Sealed};
 use knotless_core::text;
 use knotless_core::workflow::{RefPatterns, check_variable_name};
 use secrecy::SecretSlice;
+use serde_json::json;
 
+use super::naming::Repository;
 use super::refuse;
-use super::session::Repository;
+use super::session::Session;
 use super::signer::Signing;
+use super::table::{Cell, Format, Table};
 use super::terminal::{remark, say};
 use crate::secrets;
 
@@ -27,7 +31,12 @@ pub enum Secret {
         refs: Vec<String>,
     },
     /// Print each sealed secret's name, its refs and the runners that can open it
-    List(Repository),
+    List {
+        #[command(flatten)]
+        repository: Repository,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Take a sealed secret away
     Remove(Named),
 }
@@ -36,20 +45,27 @@ pub enum Secret {
 pub struct Named {
     #[command(flatten)]
     repository: Repository,
-    /// The variable's name
-    name: String,
+    /// The variable's name, which must be given
+    name: Option<String>,
     #[command(flatten)]
     signing: Signing,
 }
 
+impl Named {
+    fn read(mut self) -> Result<(Repository, String, Signing)> {
+        // Alone, a word is the name.
+        let name = self.name.or_else(|| self.repository.repository.take()).context("give NAME, the variable's name")?;
+        // Not by clap, which would quote it: it may be `NAME=VALUE`.
+        check_variable_name(&name).map_err(|why| anyhow!("NAME: {why}"))?;
+        Ok((self.repository, name, self.signing))
+    }
+}
+
 impl Secret {
     pub async fn run(self) -> Result<()> {
-        // Not by clap, which would quote it: it may be `NAME=VALUE`.
-        if let Self::Set { secret, .. } | Self::Remove(secret) = &self {
-            check_variable_name(&secret.name).map_err(|why| anyhow!("NAME: {why}"))?;
-        }
         match self {
-            Self::Set { secret: Named { repository, name, signing }, refs } => {
+            Self::Set { secret, refs } => {
+                let (repository, name, signing) = secret.read()?;
                 let refs = RefPatterns::new(&refs).map_err(|why| anyhow!("--ref: {why}"))?.patterns().to_vec();
                 let mut session = repository.open().await?;
                 let signer = signing.maintainer(session.trust()).await?;
@@ -69,21 +85,26 @@ impl Secret {
                 for absent in listed.filter(|name| !runners.contains(name)) {
                     remark!("warning: the runner {absent} has not published its key; set the secret again once it has");
                 }
+                refs.iter().for_each(|pattern| warn_of_tags(&session, pattern));
                 let sealed = secrets::seal(&name, &refs, &read_value()?, &recipients)?;
                 session.submit(signer.as_ref(), |ledger| Ok(record(ledger, &name, Some(&sealed)))).await?;
                 say!("sealed {name} to {} for {}", text::line(&runners.join(", "), 600), grants(&sealed));
             }
-            Self::List(repository) => {
+            Self::List { repository, format } => {
+                let mut table = Table::new(["NAME", "REFS", "RUNNERS"]);
                 let mut session = repository.open().await?;
                 let profiles = session.records.profiles().await?;
                 for (name, record) in &session.ledger().await?.secrets {
                     let Some(sealed) = &record.sealed else { continue };
                     let runners = profiles.iter().filter(|profile| sealed.boxes.contains_key(&profile.recipient));
                     let runners: Vec<_> = runners.map(|profile| profile.runner.as_str()).collect();
-                    say!("{}\t{}\t{}", text::line(name, 300), grants(sealed), text::line(&runners.join(","), 600));
+                    let row = [Cell::of(name), Cell::new(grants(sealed), 601), Cell::new(runners.join(","), 600)];
+                    table.add(row, json!({ "name": name, "refs": sealed.refs, "runners": runners }));
                 }
+                table.print(format);
             }
-            Self::Remove(Named { repository, name, signing }) => {
+            Self::Remove(secret) => {
+                let (repository, name, signing) = secret.read()?;
                 let mut session = repository.open().await?;
                 let signer = signing.maintainer(session.trust()).await?;
                 let is_sealed =
@@ -97,6 +118,20 @@ impl Secret {
             }
         }
         Ok(())
+    }
+}
+
+/// A short pattern means branches.
+fn warn_of_tags(session: &Session, pattern: &str) {
+    let short = short_ref(pattern);
+    let fits = |pattern: &str| {
+        let patterns = RefPatterns::new(&[pattern.to_owned()]);
+        patterns.is_ok_and(|patterns| session.records.refs().any(|name| patterns.matches(name)))
+    };
+    let of_tags = format!("refs/tags/{short}");
+    if !fits(pattern) && fits(&of_tags) {
+        let (short, of_tags) = (text::line(short, 300), text::shell_word(&of_tags));
+        remark!("warning: {short} grants branches, and fits none; for the tags that it fits, pass --ref {of_tags}");
     }
 }
 

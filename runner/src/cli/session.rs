@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use clap::Args;
 use knotless_core::backoff::Backoff;
 use knotless_core::engine::Pushed;
 use knotless_core::ledger::{Ledger, Pull};
@@ -16,26 +15,18 @@ use knotless_core::text;
 use knotless_core::trust::Trust;
 use tempfile::TempDir;
 
+use super::naming::Origin;
 use super::refuse;
 use super::signer::Signer;
 use super::terminal::remark;
-use crate::git::Remote;
 use crate::mirror::{Mirror, Owner};
 use crate::records::{self, Reader, Remotes};
 use crate::util;
 
-#[derive(Args)]
-pub struct Repository {
-    /// The repository: a path or any git URL
-    #[arg(value_name = "REPO")]
-    repository: String,
-    /// Where its records are kept, if the runner was given --records
-    #[arg(long, value_name = "URL")]
-    records: Option<String>,
-}
-
 pub struct Session {
     pub records: Reader,
+    /// Unless the repository was given by its address.
+    pub origin: Option<Origin>,
     trust_blob: Option<Option<Oid>>,
     /// Why the trust file cannot be used.
     broken_trust: Option<String>,
@@ -44,11 +35,9 @@ pub struct Session {
     scratch: Option<TempDir>,
 }
 
-impl Repository {
+impl Session {
     /// A local repository is read in place. A remote one is mirrored in the user's cache folder, if there is one.
-    pub async fn open(&self) -> Result<Session> {
-        let code = Remote::new(&self.repository)?;
-        let remotes = Remotes { code, elsewhere: self.records.as_deref().map(Remote::new).transpose()? };
+    pub async fn open(remotes: Remotes, origin: Option<Origin>) -> Result<Self> {
         let is_local = [&remotes.code, remotes.records()].iter().all(|remote| remote.git_dir().is_some());
 
         let (dir, scratch) = match if is_local { None } else { cache_dir(&remotes) } {
@@ -61,23 +50,15 @@ impl Repository {
         let owner = if is_local { Owner::Borrower(remotes.local_dirs()) } else { Owner::Commands };
         let records = Reader::new(Mirror::new(dir, remotes.code.to_string(), owner), remotes);
 
-        let mut session = Session { records, trust_blob: None, broken_trust: None, ledger: Ledger::default(), scratch };
+        let mut session =
+            Self { records, origin, trust_blob: None, broken_trust: None, ledger: Ledger::default(), scratch };
         session.refresh().await?;
         if session.scratch.is_none() {
             session.records.pack_mirror().await?;
         }
         Ok(session)
     }
-}
 
-/// `None` if it cannot be written to.
-fn cache_dir(remotes: &Remotes) -> Option<PathBuf> {
-    let name = util::digest(&format!("{} {}", remotes.code, remotes.records()));
-    let dir = util::xdg_dir("XDG_CACHE_HOME", ".cache")?.join(name);
-    util::private_dir(&dir).and_then(|()| tempfile::tempfile_in(&dir)).ok().map(|_| dir)
-}
-
-impl Session {
     pub async fn refresh(&mut self) -> Result<()> {
         self.records.look().await?;
         let blob = self.records.trust_blob().await?;
@@ -134,6 +115,12 @@ impl Session {
         candidates.into_iter().find_map(|name| self.records.tip(&name).cloned().map(|commit| (name.into(), commit)))
     }
 
+    /// Brings the commits of these refs, which a command does not need as a rule.
+    pub async fn fetch(&mut self, refs: &[&RefName]) -> Result<()> {
+        self.records.also.extend(refs.iter().copied().cloned());
+        self.refresh().await
+    }
+
     /// Appends the request that `make` makes of the ledger, again and again while others get in first.
     pub async fn submit(
         &mut self,
@@ -150,7 +137,10 @@ impl Session {
                 None => record::payload(&request, repository, None),
             };
             match self.records.append(request.parent.as_ref(), &text).await? {
-                Pushed::Done => return Ok(request.action),
+                Pushed::Done => {
+                    self.warn_of_no_runner().await;
+                    return Ok(request.action);
+                }
                 Pushed::Refused(why) => refuse!(
                     "{} refuses the request: {why}\n  where it takes no refs under refs/knotless/, pass the runner's --records URL",
                     self.records.remotes().records()
@@ -165,4 +155,11 @@ impl Session {
         }
         bail!("the requests of {} keep changing under this command; try again", self.records.remotes().records())
     }
+}
+
+/// `None` if it cannot be written to.
+fn cache_dir(remotes: &Remotes) -> Option<PathBuf> {
+    let name = util::digest(&format!("{} {}", remotes.code, remotes.records()));
+    let dir = util::xdg_dir("XDG_CACHE_HOME", ".cache")?.join(name);
+    util::private_dir(&dir).and_then(|()| tempfile::tempfile_in(&dir)).ok().map(|_| dir)
 }

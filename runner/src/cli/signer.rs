@@ -13,8 +13,9 @@ use knotless_core::trust::{self, Key, Trust};
 use tempfile::NamedTempFile;
 use tokio::process::Command;
 
-use super::refuse;
+use super::{Refusal, refuse};
 use crate::git::Call;
+use knotless_core::check::CheckId;
 
 #[derive(Args)]
 pub struct Signing {
@@ -32,6 +33,18 @@ pub struct Signer {
 }
 
 impl Signing {
+    /// For a request that any pusher may make, unless it is about a check that is `guarded`. A maintainer still signs,
+    /// since what follows a rerun may be a deploy.
+    pub async fn asker(&self, trust: Result<&Trust, &str>, guarded: Option<&CheckId>) -> Result<Option<Signer>> {
+        match (self.maintainer(trust).await, guarded) {
+            (Err(error), Some(check)) => Err(error.context(format!(
+                "{check} needs a maintainer: it may get secrets, has a `finish` step, or is no push's or pull's"
+            ))),
+            (Err(error), None) if error.is::<Refusal>() || self.signing_key.is_none() => Ok(None),
+            (signer, _) => signer,
+        }
+    }
+
     /// `None` where the repository trusts anyone, unsigned. `trust` has why, if the file cannot be used.
     pub async fn maintainer(&self, trust: Result<&Trust, &str>) -> Result<Option<Signer>> {
         let roster = match trust {
@@ -41,7 +54,7 @@ impl Signing {
             Ok(Trust::Anyone) => return Ok(None),
             Ok(Trust::Listed(roster)) => roster,
             Ok(Trust::Absent | Trust::AnyRunner) => refuse!(
-                "the default branch has no {}, so nobody may queue, rerun or seal\n  in a clone, run these, then commit and push:\n    \
+                "the default branch has no {}, so nobody is a maintainer\n  in a clone, run these, then commit and push:\n    \
                  knotless-run trust add maintainer NAME ~/.ssh/id_ed25519.pub\n    \
                  knotless-run trust add runner NAME \"KEY\"    (`knotless-run key` prints it on the runner's host)",
                 trust::FILE

@@ -40,20 +40,45 @@ pub fn ensure_written() -> anyhow::Result<()> {
 
 fn has_colour() -> bool {
     let wanted = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    wanted && io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+    wanted && io::stdout().is_terminal() && !is_dumb()
+}
+
+fn is_dumb() -> bool {
+    std::env::var_os("TERM").is_some_and(|term| term == "dumb")
 }
 
 pub fn paint(style: Style, text: &str) -> String {
-    if has_colour() { format!("\x1b[0m{style}{text}{style:#}") } else { text.to_owned() }
+    if has_colour() && !style.is_plain() { format!("\x1b[0m{style}{text}{style:#}") } else { text.to_owned() }
 }
 
-pub fn status(status: Status) -> String {
-    let colour = match status {
+pub fn colour(status: Status) -> AnsiColor {
+    match status {
         Status::Success => AnsiColor::Green,
         Status::Failure | Status::Error => AnsiColor::Red,
         Status::Queued | Status::Running | Status::Cancelled => AnsiColor::Yellow,
-    };
-    paint(colour.on_default(), &status.to_string())
+    }
+}
+
+/// One line that is written over and over, where a person is watching.
+#[derive(Default)]
+pub struct StatusLine {
+    is_shown: bool,
+}
+
+impl StatusLine {
+    pub fn show(&mut self, line: &str) {
+        self.is_shown = io::stdout().is_terminal() && io::stderr().is_terminal() && !is_dumb();
+        if self.is_shown {
+            // With wrapping off, since only the last row of a line could be erased.
+            let _ = write!(io::stderr(), "\r\x1b[K\x1b[?7l{}\x1b[?7h", knotless_core::text::line(line, 300));
+        }
+    }
+
+    pub fn clear(&mut self) {
+        if std::mem::take(&mut self.is_shown) {
+            let _ = write!(io::stderr(), "\r\x1b[K");
+        }
+    }
 }
 
 /// Prints steps' output: byte for byte, except that a terminal gets only its text and colours.
@@ -73,6 +98,10 @@ impl LogPrinter {
             Some(filter) => write(filter.for_terminal(bytes, has_colour()).as_bytes()),
             None => write(bytes),
         }
+    }
+
+    pub fn is_at_line_start(&self) -> bool {
+        self.at_line_start
     }
 
     pub fn end_line(&mut self) {

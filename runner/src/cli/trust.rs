@@ -1,4 +1,4 @@
-//! `trust add`.
+//! `trust`.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use clap::{Subcommand, ValueEnum};
 use knotless_core::trust::{self, Key};
 
-use super::terminal::say;
+use super::terminal::{remark, say};
 use crate::git::Call;
 use crate::util;
 
@@ -22,6 +22,12 @@ pub enum Trust {
         #[arg(required = true)]
         key: Vec<String>,
     },
+    /// Take a maintainer or a runner off the list; it counts once it is on the default branch
+    Remove {
+        role: Role,
+        /// As the file has it
+        name: String,
+    },
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -32,35 +38,62 @@ pub enum Role {
 
 impl Trust {
     pub async fn run(self) -> Result<()> {
-        let Self::Add { role, name, key } = self;
-        let role = match role {
-            Role::Maintainer => trust::Role::Maintainer,
-            Role::Runner => trust::Role::Runner,
-        };
-        // An unquoted key arrives as several words.
-        let given = key.join(" ");
-        let text = match fs::read_to_string(&given) {
-            Ok(text) => text,
-            Err(error) if !given.contains(char::is_whitespace) => {
-                return Err(error).context(format!("KEY is no public key, and cannot be read as a file: {given}"));
+        match self {
+            Self::Add { role, name, key } => {
+                let (role, key) = (role.into(), read_key(key.join(" "))?);
+                edit(|old| trust::add(old, role, &name, &key, &hex::encode(util::random::<8>()))).await?;
+                say!("{} lists the {role} {name}; commit it to the default branch", trust::FILE);
             }
-            Err(_) => given,
-        };
-        let key: Key = text.trim().parse().map_err(|why| anyhow!("KEY: {why}"))?;
-        let top = Call::within(Path::new("."), ["rev-parse", "--show-toplevel"]).text().await;
-        let path = PathBuf::from(top.context("run this in the repository's working tree")?).join(trust::FILE);
-        let old = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            read => Some(read.with_context(|| format!("cannot read {}", path.display()))?),
-        };
-        let new = trust::add(old.as_deref(), role, &name, &key, &hex::encode(util::random::<8>()))
-            .map_err(anyhow::Error::msg)?;
-        let written = path
-            .parent()
-            .map_or(Ok(()), fs::create_dir_all)
-            .and_then(|()| knotless_host::atomic::write(&path, new.as_bytes(), 0o644));
-        written.with_context(|| format!("cannot write {}", path.display()))?;
-        say!("{} lists the {role} {name}; commit it to the default branch", trust::FILE);
+            Self::Remove { role, name } => {
+                let role = role.into();
+                edit(|old| trust::remove(old.ok_or(format!("there is no {}", trust::FILE))?, role, &name)).await?;
+                say!("{} no longer lists the {role} {name}; commit it to the default branch", trust::FILE);
+                match role {
+                    trust::Role::Maintainer => {
+                        remark!("what they queued or sealed then no longer counts, and must be queued or set again")
+                    }
+                    trust::Role::Runner => {
+                        remark!("it can still open the secrets that were sealed to it, so change those")
+                    }
+                }
+            }
+        }
         Ok(())
     }
+}
+
+impl From<Role> for trust::Role {
+    fn from(role: Role) -> Self {
+        match role {
+            Role::Maintainer => Self::Maintainer,
+            Role::Runner => Self::Runner,
+        }
+    }
+}
+
+/// An unquoted key arrives as several words.
+fn read_key(given: String) -> Result<Key> {
+    let text = match fs::read_to_string(&given) {
+        Ok(text) => text,
+        Err(error) if !given.contains(char::is_whitespace) => {
+            return Err(error).context(format!("KEY is no public key, and cannot be read as a file: {given}"));
+        }
+        Err(_) => given,
+    };
+    text.trim().parse().map_err(|why| anyhow!("KEY: {why}"))
+}
+
+async fn edit(change: impl FnOnce(Option<&[u8]>) -> Result<String, String>) -> Result<()> {
+    let top = Call::within(Path::new("."), ["rev-parse", "--show-toplevel"]).text().await;
+    let path = PathBuf::from(top.context("run this in the repository's working tree")?).join(trust::FILE);
+    let old = match fs::read(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        read => Some(read.with_context(|| format!("cannot read {}", path.display()))?),
+    };
+    let new = change(old.as_deref()).map_err(anyhow::Error::msg)?;
+    let written = path
+        .parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .and_then(|()| knotless_host::atomic::write(&path, new.as_bytes(), 0o644));
+    written.with_context(|| format!("cannot write {}", path.display()))
 }

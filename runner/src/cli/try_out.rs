@@ -14,9 +14,11 @@ use knotless_core::{plan, text};
 
 pub use self::scratch::{ScratchRunner, TerminalReporter};
 pub use self::snapshot::Snapshot;
-use super::terminal::{self, LogPrinter, say};
+use super::table::{Cell, Format, Table};
+use super::terminal::LogPrinter;
 use crate::executor::SandboxFlags;
 use crate::run::RunReporter;
+use serde_json::Value;
 
 #[derive(Args)]
 pub struct Try {
@@ -26,6 +28,9 @@ pub struct Try {
     /// Only this workflow, and those that it comes after [default: all that are not off]
     #[arg(long, value_name = "W")]
     workflow: Option<String>,
+    /// When a step fails, open a shell in its sandbox, for at most 2h
+    #[arg(long)]
+    hold: bool,
     #[command(flatten)]
     sandbox: SandboxFlags,
 }
@@ -76,7 +81,7 @@ impl Try {
             if let Some(cause) = obstacle {
                 reporter.check.end(cause.into());
             } else if let Some(workflow) = &file.workflow {
-                runner.run(&snapshot, workflow, &mut reporter).await;
+                runner.run(&snapshot, workflow, &mut reporter, self.hold).await;
             }
 
             reporter.note(&format!("{}: {}", reporter.check.status, reporter.check.reason));
@@ -84,9 +89,14 @@ impl Try {
         }
         runner.close().await;
 
+        let mut table = Table::new(["STATUS", "WORKFLOW", "REASON"]);
         for check in &checks {
-            say!("{}\t{}\t{}", terminal::status(check.status), text::line(&check.id.workflow, 300), check.reason);
+            table.add(
+                [Cell::status(check.status), Cell::of(&check.id.workflow), Cell::new(&check.reason, usize::MAX)],
+                Value::Null,
+            );
         }
+        table.print(Format::default());
         Ok(checks.iter().all(|check| check.status == Status::Success))
     }
 }

@@ -35,6 +35,39 @@ pub struct CacheKey<'a> {
     pub secrets: &'a [&'a str],
 }
 
+/// For people, since a key cannot be read back from a file's name.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct CacheOwner {
+    pub repository: String,
+    pub workflow: String,
+    #[serde(rename = "ref")]
+    pub git_ref: String,
+}
+
+/// Where a run's cache goes if it passes.
+#[derive(Clone)]
+pub struct Promotion {
+    pub path: PathBuf,
+    /// Its commit's place in the ref's order.
+    pub order: u64,
+    pub owner: CacheOwner,
+}
+
+pub struct ListedCache {
+    /// The first release did not say.
+    pub owner: Option<CacheOwner>,
+    pub size: u64,
+    pub last_use: SystemTime,
+    stored: Stored,
+}
+
+impl ListedCache {
+    /// A run that is reading it is not disturbed.
+    pub fn remove(&self) -> bool {
+        self.stored.remove()
+    }
+}
+
 /// A cache as it was when a run restored it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct CacheTop {
@@ -159,7 +192,8 @@ impl Caches {
     }
 
     /// Puts an archive in place. It may evict, and so block.
-    pub fn promote(&self, incoming: IncomingArchive, path: &Path, order: u64, form: &CacheForm) -> Result<(), NotKept> {
+    pub fn promote(&self, incoming: IncomingArchive, promotion: Promotion, form: &CacheForm) -> Result<(), NotKept> {
+        let (path, order, owner) = (&*promotion.path, promotion.order, Some(promotion.owner));
         let refused = |why: &dyn ToString| NotKept::Refused(why.to_string());
         let leases = lock(&self.leases);
         match stack::open(path) {
@@ -182,7 +216,7 @@ impl Caches {
         };
 
         let id = (!matches!(form, CacheForm::Single)).then(util::nonce);
-        let header = Header { order, id, under: under.last().and_then(|layer| layer.header.id.clone()) };
+        let header = Header { order, id, owner, under: under.last().and_then(|layer| layer.header.id.clone()) };
         header.write_into(incoming.file.as_file()).map_err(|error| refused(&error))?;
         let kept = match form {
             CacheForm::Single => incoming.keep(path).map(|()| stack::cut(path, 0)).map_err(|cause| refused(&cause)),
@@ -226,6 +260,17 @@ impl Caches {
             let (max, size) = (show_size(self.max), show_size(stored.layers().map(|(_, size)| size).sum()));
             warn!("cache pressure: --cache-max is {max}; evicted the least recently used cache ({size})");
         }
+    }
+
+    /// For a command beside the runner. The most recently used first.
+    pub fn list(state_dir: &Path) -> Vec<ListedCache> {
+        let describe = |stored: Stored| ListedCache {
+            owner: stack::open(&stored.key).ok().and_then(|mut stack| stack.pop()?.header.owner),
+            size: stored.layers().map(|(_, size)| size).sum(),
+            last_use: stored.last_use,
+            stored,
+        };
+        Self::new(state_dir.join("caches"), 0).by_last_use().into_iter().rev().map(describe).collect()
     }
 
     pub fn total(&self) -> u64 {

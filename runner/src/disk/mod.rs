@@ -13,7 +13,7 @@ use knotless_core::cause::Cause;
 use tempfile::NamedTempFile;
 use tokio::task::spawn_blocking;
 
-pub use self::caches::{CacheForm, CacheKey, CacheTop, Caches, NotKept};
+pub use self::caches::{CacheForm, CacheKey, CacheOwner, CacheTop, Caches, ListedCache, NotKept, Promotion};
 pub use self::eviction::Reach;
 pub use self::history::{EndedCheck, History, RunDir};
 use crate::util::{self, host_failure};

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use knotless_core::check::{Check, LogRef};
 use knotless_core::claims::Claims;
-use knotless_core::engine::{ChecksUpdate, Input, LogsUpdate, Permit};
+use knotless_core::engine::{ChecksUpdate, Delivery, Input, LogsUpdate, Permit, Pushed};
 use knotless_core::oid::Oid;
 use knotless_core::queue::Batch;
+use knotless_core::report::{Channel, Report};
 use knotless_core::request::Action;
 use knotless_core::state::RepoState;
 use knotless_core::text;
@@ -64,6 +65,20 @@ pub async fn land(repository: Arc<Repository>, batch: Batch, _: Permit) -> Input
     let code = &repository.remotes().code;
     let push = mirror.git.swap(code, &batch.git_ref, Some(&batch.base), &batch.commit, PUSH_WITHIN);
     Input::Landed(mirror.pushing(&batch.commit, push).await)
+}
+
+pub async fn report(repository: Arc<Repository>, channel: Channel, report: Box<Report>) -> Input {
+    let code = &repository.remotes().code;
+    let delivery = match &*report {
+        Report::DeleteBranch { branch, head } => match repository.mirror().git.delete_at(code, branch, head).await {
+            Pushed::Done => Delivery::Done,
+            Pushed::Stale => Delivery::Refused("it has moved, or is gone already".to_owned()),
+            Pushed::Refused(why) => Delivery::Refused(why),
+            Pushed::Failed(why) => Delivery::Failed(why),
+        },
+        report => Box::pin(repository.runner.reporter.deliver(channel, code, report)).await,
+    };
+    Input::Reported(channel, delivery)
 }
 
 pub async fn close(repository: Arc<Repository>, check: Box<Check>) -> Input {

@@ -78,7 +78,12 @@ async fn serve(flags: WatchFlags) -> anyhow::Result<Summary> {
                 repository.poke.notify_one();
             }
         };
-        services.spawn(web::bind(address, runner.flags.listen_token_file.clone(), status, sweep).await?);
+        let guard = web::Guard::new(
+            address,
+            runner.flags.listen_token_file.as_deref(),
+            runner.flags.poke_token_file.as_deref(),
+        )?;
+        services.spawn(web::bind(address, guard, status, sweep).await?);
     }
     services.spawn(signals.obey(runner.clone()));
     services.spawn(feed_watchdog(repositories.clone()));

@@ -81,6 +81,7 @@ impl Repository {
             recipient: keys.recipient(&remotes.code),
             is_local: remotes.records().is_local(),
             sandboxes_last: !self.runner.context.backend.runs_on_host(),
+            channels: self.runner.reporter.channels(&remotes.code),
             pulls: flags.pulls,
             once: flags.once,
             batch_max: flags.batch_max.into(),

@@ -10,7 +10,7 @@ use knotless_core::oid::short_ref;
 
 use super::repository::Repository;
 use super::source::GitSource;
-use crate::disk::CacheKey;
+use crate::disk::{CacheKey, CacheOwner, Promotion};
 use crate::mirror::checkout::MirrorCheckout;
 use crate::run::{CachePlan, Resumed, RunSpec, Standing};
 use crate::secrets::Granted;
@@ -34,7 +34,7 @@ pub async fn make(
 
     Ok(RunSpec {
         repository: repository.remotes().code.slug(),
-        checkout: Box::new(source),
+        checkout: Arc::new(source),
         cache: cache_plan(repository, &order, &secrets),
         inputs: inputs.collect::<Result<_, _>>()?,
         artifacts: repository.run_dir(&order.check).artifacts(),
@@ -97,7 +97,12 @@ fn cache_plan(repository: &Repository, order: &RunOrder, granted: &Granted) -> O
 
     let target = &order.check.target;
     let own = base(&target.git_ref, &granted.keys().map(String::as_str).collect::<Vec<_>>());
-    let promotion = (target.event == Event::Push).then(|| (own.0.clone(), order.order));
+    let owner = CacheOwner {
+        repository: repository.name.clone(),
+        workflow: workflow.name.clone(),
+        git_ref: target.git_ref.to_string(),
+    };
+    let promotion = (target.event == Event::Push).then(|| Promotion { path: own.0.clone(), order: order.order, owner });
     let default = order.default_branch.as_ref().filter(|branch| **branch != target.git_ref);
     let default = default.map(|branch| base(branch, &[]));
     Some(CachePlan { bases: [own].into_iter().chain(default).collect(), promotion })

@@ -16,6 +16,7 @@ use crate::executor::{Backend, Executor};
 use crate::git::Remote;
 use crate::options::WatchFlags;
 use crate::records::Remotes;
+use crate::report::{HostsFile, Reporter};
 use crate::run::RunContext;
 use crate::secrets::{Keys, SecretsFile};
 use crate::state::Store;
@@ -29,6 +30,7 @@ pub struct Runner {
     pub context: RunContext,
     pub keys: Arc<Keys>,
     pub secrets: SecretsFile,
+    pub reporter: Reporter,
     pub slots: Arc<Semaphore>,
     pub disk_gauge: DiskGauge,
     pub life: watch::Sender<Life>,
@@ -60,6 +62,12 @@ impl Runner {
             warn!("{warning}");
         }
 
+        let hosts = HostsFile::new(flags.hosts.clone());
+        for (_, warning) in hosts.unused(&remotes)? {
+            warn!("{warning}");
+        }
+        let reporter = Reporter { command: flags.notify_command.clone(), hosts, public_url: flags.public_url.clone() };
+
         let state_dir = flags.state.path()?;
         let store = Arc::new(Store::open(&state_dir)?);
         let keys = Arc::new(Keys::open(&state_dir)?);
@@ -80,6 +88,7 @@ impl Runner {
             store,
             keys,
             secrets,
+            reporter,
             state_dir,
         };
         let remotes = remotes.into_iter().map(|code| Remotes { code, elsewhere: elsewhere.clone() });

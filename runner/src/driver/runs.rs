@@ -33,7 +33,8 @@ type Inbox = mpsc::UnboundedSender<Input>;
 pub struct RunHandle {
     signal: watch::Sender<Signal>,
     answers: mpsc::UnboundedSender<Result<Permit, Verdict>>,
-    /// Filled before the engine hears of the run's end.
+    /// Dropping it ends a hold.
+    holding: oneshot::Sender<()>,
     cleanup: oneshot::Receiver<Cleanup>,
 }
 
@@ -57,17 +58,26 @@ pub fn start(
     let (signal, heard) = watch::channel(Signal::default());
     let (answer, answers) = mpsc::unbounded_channel();
     let (leave_cleanup, cleanup) = oneshot::channel();
+    let (holding, released) = oneshot::channel::<()>();
 
     let task = async move {
-        let id = order.check.clone();
+        let (id, may_be_held) = (order.check.clone(), order.may_be_held);
         let run = Run { repository: &repository, inbox: &inbox, signal: heard, answers };
         let (end, cleanup) = survive(Box::pin(run.execute(*order))).await;
-        if let Some(cleanup) = cleanup {
-            let _ = leave_cleanup.send(cleanup);
+        match cleanup {
+            Some(mut cleanup) if may_be_held => drop(tokio::spawn(async move {
+                tokio::select! {
+                    _ = released => {}
+                    never = Box::pin(cleanup.hold()) => match never {},
+                }
+                let _ = leave_cleanup.send(cleanup);
+            })),
+            Some(cleanup) => drop(leave_cleanup.send(cleanup)),
+            None => {}
         }
         Input::Ended(id, end)
     };
-    (RunHandle { signal, answers: answer, cleanup }, task)
+    (RunHandle { signal, answers: answer, holding, cleanup }, task)
 }
 
 async fn survive(run: impl Future<Output = (RunEnd, Option<Cleanup>)>) -> (RunEnd, Option<Cleanup>) {
@@ -78,7 +88,11 @@ async fn survive(run: impl Future<Output = (RunEnd, Option<Cleanup>)>) -> (RunEn
 pub async fn clear(repository: Arc<Repository>, id: CheckId, sandbox: SandboxName, run: Option<RunHandle>) -> Input {
     let runner = &repository.runner;
     let remove = async {
-        match run.and_then(|mut run| run.cleanup.try_recv().ok()) {
+        let cleanup = run.map(|RunHandle { holding, cleanup, .. }| {
+            drop(holding);
+            cleanup
+        });
+        match OptionFuture::from(cleanup).await.and_then(Result::ok) {
             Some(cleanup) => Box::pin(cleanup.run()).await,
             None => Box::pin(runner.context.backend.discard(&sandbox)).await,
         }
@@ -166,6 +180,9 @@ impl Run<'_> {
             ..Check::queued(spec.check.clone(), &runner.name, util::now())
         });
 
+        let is_granted_nothing =
+            spec.secrets.is_empty() && spec.resumed.as_ref().is_none_or(|resumed| resumed.grant_failure.is_none());
+        let check = Check { unguarded: is_granted_nothing, ..check };
         let feed = ProgressFeed::new(check, dir.log(), keeper, inbox.clone());
         let mut reporter =
             EngineReporter { feed: &feed, sandbox: &spec.sandbox, log, answers, metrics: &runner.metrics };

@@ -160,6 +160,7 @@ impl RepoTask {
             }
             Effect::Land(batch, permit) => self.spawn(effects::land(repository, batch, permit)),
             Effect::Close(check) => self.spawn(effects::close(repository, check)),
+            Effect::Report(channel, report) => self.spawn(effects::report(repository, channel, report)),
             Effect::Start(order) => {
                 let id = order.check.clone();
                 let (handle, run) = runs::start(repository, order, self.to_inbox.clone());

@@ -63,7 +63,7 @@ pub struct SandboxFlags {
     pub cluster: ClusterFlags,
 }
 
-#[derive(Args, Clone)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Kubernetes")]
 pub struct ClusterFlags {
     /// [default: $KUBECONFIG, then /etc/knotless/tenant.kubeconfig, then ~/.kube/config]

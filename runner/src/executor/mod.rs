@@ -1,5 +1,6 @@
 //! An executor gives a run a sandbox and a byte pipe to the agent in it. It knows nothing of steps.
 
+pub mod attach;
 mod bootstrap;
 mod docker;
 mod flags;
@@ -20,7 +21,7 @@ use knotless_core::workflow::Workflow;
 use tokio::sync::watch;
 
 use self::bootstrap::Agent;
-pub use self::flags::{Executor, SandboxFlags};
+pub use self::flags::{ClusterFlags, Executor, SandboxFlags};
 use self::kubernetes::{Cluster, Enforcement};
 pub use self::pipe::{Greeting, Pipe};
 use self::resources::Size;

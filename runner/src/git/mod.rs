@@ -15,7 +15,7 @@ use std::{fs, io};
 use anyhow::{Context, Result, bail, ensure};
 use knotless_core::oid::Oid;
 use knotless_core::units::show_duration;
-use rustix::process::{Pid, Resource, Rlimit, Signal};
+use rustix::process::{Resource, Rlimit};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStdin, Command};
 use tokio::sync::mpsc;
@@ -24,7 +24,7 @@ pub use self::patience::Patience;
 pub use self::remote::Remote;
 pub use self::transfer::{Listing, PUSH_WITHIN};
 pub use self::write::{Change, Draft, Start, identity};
-use crate::util;
+use crate::util::{self, Group, pid};
 
 const PATIENCE: Patience = Patience::Total(Duration::from_secs(600));
 /// A small tree can name billions of files.
@@ -181,7 +181,7 @@ impl Call {
 
     /// Fails only if git could not be run to its end.
     pub async fn output(mut self) -> Result<Output> {
-        let mut process = Process { child: self.spawn()?, grouped: self.grouped };
+        let mut process = Group { child: self.spawn()?, is_its_own: self.grouped };
         let child = &mut process.child;
         if let Some(bytes) = self.max_file_size {
             limit_files(child, bytes);
@@ -204,7 +204,7 @@ impl Call {
     /// Passes its output on in pieces, for as long as the taker needs.
     pub async fn stream(mut self, pieces: &mpsc::Sender<Vec<u8>>, piece: usize) -> Result<()> {
         self.command.stderr(Stdio::null());
-        let mut process = Process { child: self.spawn()?, grouped: self.grouped };
+        let mut process = Group { child: self.spawn()?, is_its_own: self.grouped };
         let (stdin, mut stdout) =
             (process.child.stdin.take(), process.child.stdout.take().context("it has no output")?);
         let pass_on = async {
@@ -239,24 +239,6 @@ impl Call {
     pub async fn oid(self) -> Result<Oid> {
         Ok(self.text().await?.parse()?)
     }
-}
-
-struct Process {
-    child: Child,
-    grouped: bool,
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        // There is an id only until the child is reaped, and until then the group is certainly ours.
-        if let Some(group) = pid(&self.child).filter(|_| self.grouped) {
-            let _ = rustix::process::kill_process_group(group, Signal::TERM);
-        }
-    }
-}
-
-fn pid(child: &Child) -> Option<Pid> {
-    Pid::from_raw(child.id()?.try_into().ok()?)
 }
 
 fn limit_files(child: &Child, bytes: u64) {

@@ -49,6 +49,15 @@ impl Remote {
             || Self::new(key).is_ok_and(|other| other.shown == self.shown || same_folder(&other))
     }
 
+    /// The same, or most likely so: with or without `.git`, or over another protocol. Nothing is granted by this.
+    pub fn resembles(&self, key: &str) -> bool {
+        let place = |remote: &Self| {
+            let Address { host, path, .. } = Address::parse(&remote.shown);
+            (host.to_ascii_lowercase(), path.trim_end_matches(".git").trim_matches('/').to_owned())
+        };
+        self.is_named(key) || Self::new(key).is_ok_and(|other| place(&other) == place(self))
+    }
+
     /// `owner/name`.
     pub fn slug(&self) -> String {
         let Address { host, path, .. } = Address::parse(self.shown.trim_end_matches(".git"));

@@ -96,7 +96,7 @@ impl Git {
         patience: Patience,
     ) -> Pushed {
         let lease = format!("--force-with-lease={name}:{}", expected.map_or("", Oid::as_str));
-        self.push(remote, &lease, name, new, patience).await
+        self.push(remote, &lease, name, new.as_str(), patience).await
     }
 
     pub async fn delete(&self, remote: &Remote, name: &str) -> Result<()> {
@@ -104,12 +104,17 @@ impl Git {
         call.patience(LIST_WITHIN).transfer(remote).await.map(drop)
     }
 
-    /// Sets a ref that only we write.
-    pub async fn overwrite(&self, remote: &Remote, name: &str, new: &Oid) -> Pushed {
-        self.push(remote, "--force", name, new, PUSH_WITHIN).await
+    /// Only if it is still at `expected`.
+    pub async fn delete_at(&self, remote: &Remote, name: &str, expected: &Oid) -> Pushed {
+        self.push(remote, &format!("--force-with-lease={name}:{expected}"), name, "", PUSH_WITHIN).await
     }
 
-    async fn push(&self, remote: &Remote, how: &str, name: &str, new: &Oid, patience: Patience) -> Pushed {
+    /// Sets a ref that only we write.
+    pub async fn overwrite(&self, remote: &Remote, name: &str, new: &Oid) -> Pushed {
+        self.push(remote, "--force", name, new.as_str(), PUSH_WITHIN).await
+    }
+
+    async fn push(&self, remote: &Remote, how: &str, name: &str, new: &str, patience: Patience) -> Pushed {
         let call = self.call(["push", "--porcelain", "--no-verify", how, remote.url(), &format!("{new}:{name}")]);
         let output = match call.patience(patience).output().await {
             Ok(output) if output.status.success() => return Pushed::Done,

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 pub use self::own::OwnRecords;
-pub use self::reader::Reader;
+pub use self::reader::{FoundChecks, Reader};
 use self::requests::UnreadRequests;
 pub use self::requests::request;
 use crate::git::Remote;

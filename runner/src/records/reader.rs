@@ -1,6 +1,6 @@
 //! A command's view of the records, judged by the default branch's trust file.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -9,7 +9,7 @@ use knotless_core::engine::{Pushed, Requests, Workflows, guess_default_branch};
 use knotless_core::ledger::Ledger;
 use knotless_core::names::{RefName, RunnerName};
 use knotless_core::oid::Oid;
-use knotless_core::record::{self, Authority, Ignored, Profile, Verification};
+use knotless_core::record::{self, Authority, Checks, Ignored, Profile, Verification};
 use knotless_core::request::{Action, Request};
 use knotless_core::time::Timestamp;
 use knotless_core::trust::Trust;
@@ -74,6 +74,10 @@ impl Reader {
 
     pub fn default_branch(&self) -> Option<&str> {
         self.default_branch.as_deref()
+    }
+
+    pub fn refs(&self) -> impl Iterator<Item = &RefName> {
+        self.refs.tips.keys()
     }
 
     pub fn tip(&self, git_ref: &str) -> Option<&Oid> {
@@ -146,19 +150,63 @@ impl Reader {
 
     /// Those that count, or with no trust file anyone's.
     pub async fn profiles(&mut self) -> Result<Vec<Profile>> {
+        Ok(self
+            .all_profiles()
+            .await?
+            .into_iter()
+            .filter_map(|(profile, why)| why.is_none().then_some(profile))
+            .collect())
+    }
+
+    /// Each with why it does not count, if it does not.
+    pub async fn all_profiles(&mut self) -> Result<Vec<(Profile, Option<Ignored>)>> {
         self.read(async |this| {
             let mut profiles = Vec::new();
             for (runner, head) in this.refs.checks() {
-                if let Some(opened) = this.records.profile(&head).await?
-                    && opened.body.runner == runner
-                    && this.authority.runner(&runner, &opened).is_ok()
-                {
-                    profiles.push(opened.body);
+                if let Some(opened) = this.records.profile(&head).await?.filter(|opened| opened.body.runner == runner) {
+                    let why = this.authority.runner(&runner, &opened).err();
+                    profiles.push((opened.body, why));
                 }
             }
             Ok(profiles)
         })
         .await
+    }
+
+    pub fn has_runners(&self) -> bool {
+        !self.refs.checks().is_empty()
+    }
+
+    /// The commits with a check that `is_wanted`, by the newest such, which comes first. No signature is looked at.
+    pub async fn commits_by_age(&mut self, is_wanted: impl Fn(&Check) -> bool) -> Result<Vec<(Timestamp, Oid)>> {
+        self.read(async |this| {
+            let (objects, mut newest) = (&this.records.mirror.objects, BTreeMap::<Oid, Timestamp>::new());
+            for head in this.refs.checks().values() {
+                for folder in 0..=u8::MAX {
+                    for file in objects.folder(head, &format!("{folder:02x}")).await? {
+                        let bytes = objects.content(&file, record::MAX_BYTES).await?.unwrap_or_default();
+                        for check in
+                            record::peek::<Checks>(&bytes).unwrap_or_default().0.iter().filter(|check| is_wanted(check))
+                        {
+                            let time = newest.entry(check.id.target.commit.clone()).or_default();
+                            *time = check.created.max(*time);
+                        }
+                    }
+                }
+            }
+            let mut commits: Vec<_> = newest.into_iter().map(|(commit, time)| (time, commit)).collect();
+            commits.sort_by(|one, other| other.cmp(one));
+            Ok(commits)
+        })
+        .await
+    }
+
+    /// The messages of the commits that `head` has and `base` lacks, oldest first, merges left out.
+    pub async fn messages(&mut self, base: &Oid, head: &Oid) -> Result<Vec<String>> {
+        let range = format!("{base}..{head}");
+        let log = ["log", "-z", "--reverse", "--no-merges", "--format=%s%n%b", &range];
+        let log = self.read(async |this| this.records.mirror.git.call(log).text().await).await?;
+        Ok(log.split_terminator('\0').map(str::to_owned).collect())
     }
 
     /// As much as the check's record vouches for. `None` while it is on its way, and once its runner has pruned it.
@@ -194,9 +242,9 @@ impl Reader {
         }
     }
 
-    /// The reruns that maintainers have asked for among the last few requests, with their times. It reads no further
+    /// The reruns among the last few requests, each with its time and whether a maintainer asked. It reads no further
     /// back, so that its cost does not grow with the history.
-    pub async fn recent_reruns(&mut self) -> Result<Vec<(CheckId, Timestamp)>> {
+    pub async fn recent_reruns(&mut self) -> Result<Vec<(CheckId, Timestamp, bool)>> {
         self.read(async |this| {
             let mut next = this.refs.records.get(REQUESTS).cloned();
             let mut reruns = Vec::new();
@@ -209,8 +257,8 @@ impl Reader {
                     break;
                 }
 
-                if let (Action::Rerun { check }, Ok(())) = (&opened.body.action, this.authority.maintainer(&opened)) {
-                    reruns.push((check.clone(), opened.body.time));
+                if let Action::Rerun { check, .. } = &opened.body.action {
+                    reruns.push((check.clone(), opened.body.time, this.authority.maintainer(&opened).is_ok()));
                 }
             }
             Ok(reruns)

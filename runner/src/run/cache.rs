@@ -1,6 +1,5 @@
 //! Which cache a run starts from, and keeping what it makes of it.
 
-use std::path::Path;
 use std::time::Instant;
 
 use knotless_agent::protocol::{Inbound, Outbound};
@@ -10,7 +9,7 @@ use knotless_core::units::{show_duration, show_size};
 
 use super::transfer::{Download, Upload};
 use super::{CachePlan, CacheUse, Run};
-use crate::disk::{CacheForm, Caches, NotKept};
+use crate::disk::{CacheForm, Caches, NotKept, Promotion};
 use crate::format::Unreadable;
 
 impl Run<'_> {
@@ -57,19 +56,19 @@ impl Run<'_> {
     /// A later life may find other secrets or another default image. What was made with these is not for that cache.
     pub(super) fn pin_cache(&mut self) {
         let promotion = self.spec.cache.as_ref().and_then(|plan| plan.promotion.as_ref());
-        let name = promotion.and_then(|(path, _)| Some(path.file_name()?.to_string_lossy().into_owned()));
+        let name = promotion.and_then(|promotion| Some(promotion.path.file_name()?.to_string_lossy().into_owned()));
         let is_same = self.spec.resumed.is_none() || self.standing.cache == name;
         self.standing.cache = name.filter(|_| is_same);
     }
 
     /// A lost cache costs only time.
     pub(super) async fn save_cache(&mut self) {
-        let Some((path, place)) = self.spec.cache.as_ref().and_then(|plan| plan.promotion.as_ref()) else { return };
-        let line = self.promote(path, *place).await.unwrap_or_else(|why| format!("not saved: {why}"));
+        let Some(promotion) = self.spec.cache.as_ref().and_then(|plan| plan.promotion.as_ref()) else { return };
+        let line = self.promote(promotion).await.unwrap_or_else(|why| format!("not saved: {why}"));
         self.note(&format!("cache: {line}"));
     }
 
-    async fn promote(&mut self, path: &Path, place: u64) -> Result<String, String> {
+    async fn promote(&mut self, promotion: &Promotion) -> Result<String, String> {
         if self.standing.cache.is_none() {
             return Err("its secrets or its image may have changed while the runner was away".to_owned());
         }
@@ -89,9 +88,9 @@ impl Run<'_> {
                 (Ok(Download::Lost(cause)) | Err(cause), _) => return Err(cause.to_string()),
             };
 
-            let (size, path) = (archive.size(), path.to_owned());
+            let (size, promotion) = (archive.size(), promotion.clone());
             let how = if let CacheForm::Layer(_) = form { ", which is only what changed" } else { "" };
-            let promoted = tokio::task::spawn_blocking(move || disk.caches.promote(archive, &path, place, &form));
+            let promoted = tokio::task::spawn_blocking(move || disk.caches.promote(archive, promotion, &form));
             match promoted.await.map_err(|error| error.to_string())? {
                 Ok(()) => {
                     self.reporter.moved_cache(CacheUse::Saved(size));

@@ -88,8 +88,7 @@ pub async fn run(
     let (budget, memory) = (asked.budget, asked.size.memory.as_ref().map(|memory| memory.shown.clone()));
     let sandbox = context.backend.sandbox(asked, &dir.0);
 
-    let stored = spec.resumed.as_ref().and_then(|resumed| resumed.standing.clone());
-    let standing = stored.clone().unwrap_or_else(Standing::new);
+    let standing = spec.resumed.as_ref().and_then(|resumed| resumed.standing.clone()).unwrap_or_else(Standing::new);
     let (link, mut transport) = link::new(reporter.first_needed());
     let seat = OnceLock::new();
     let mut run = Run {
@@ -110,7 +109,7 @@ pub async fn run(
         backlog: VecDeque::new(),
         log_state: LogState::Whole,
     };
-    run.note_unmet_requests(stored.is_none());
+    run.note_ungranted_secrets();
     run.pin_cache();
 
     let ordered = Notify::new();
@@ -133,8 +132,8 @@ pub async fn run(
     }
 
     // The masker is not flushed: what it still holds may be the start of a secret that the sandbox's end cut off.
-    let link = run.link;
-    (outcome, Some(Cleanup { sandbox, link, transport, dir, seat: seat.into_inner() }))
+    let (link, source) = (run.link, spec.checkout.clone());
+    (outcome, Some(Cleanup { sandbox, link, transport, source, dir, seat: seat.into_inner() }))
 }
 
 /// What would stop a new run does not stop a resumed one, which may be half-way through a deploy.
@@ -181,15 +180,12 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    fn note_unmet_requests(&mut self, is_new_log: bool) {
+    fn note_ungranted_secrets(&mut self) {
         let RunSpec { workflow, secrets, .. } = self.spec;
         for name in workflow.secrets.iter().filter(|name| !secrets.contains_key(*name)) {
             if self.spec.grant_failure().is_none() && self.standing.refused.insert(name.clone()) {
                 self.note(&format!("{name} is not granted"));
             }
-        }
-        if is_new_log && workflow.attach.is_some() {
-            self.note("this runner does not offer `attach`");
         }
     }
 
@@ -340,6 +336,7 @@ impl Run<'_> {
             artifacts_token: (!workflow.after.is_empty()).then(util::nonce),
             may_be_resumed: self.reporter.first_needed().is_some(),
             origin_path: origin::path(self.spec),
+            attach: workflow.attach.clone(),
         }
     }
 

@@ -5,12 +5,12 @@ use std::future::pending;
 use std::path::Path;
 use std::sync::Arc;
 
-use knotless_agent::protocol::{Command, GitRequest, MAX_GIT_REQUEST};
+use knotless_agent::protocol::{Command, Event, GitRequest, MAX_GIT_REQUEST};
 use knotless_core::cause::Cause;
 use tokio::sync::{mpsc, watch};
 
 use super::link::Sender;
-use super::{CheckoutSource, Run, RunSpec, out_of_turn};
+use super::{CheckoutSource, RunSpec, out_of_turn};
 
 pub(super) struct Question {
     id: u64,
@@ -32,18 +32,27 @@ impl Questions {
         }
         &mut self.arriving.1
     }
-}
 
-impl Run<'_> {
-    pub(super) fn asking(&mut self, id: u64, bytes: &[u8]) -> Result<(), Cause> {
-        let body = self.questions.body_of(id);
+    /// Gives back an event that is not for `origin`.
+    pub fn take(&mut self, event: Event) -> Result<Option<Event>, Cause> {
+        match event {
+            Event::Asking { id, bytes } => self.asking(id, &bytes)?,
+            Event::Asked { id, request } => self.asked(id, request),
+            Event::Withdrawn => drop(self.latest.send_replace(None)),
+            other => return Ok(Some(other)),
+        }
+        Ok(None)
+    }
+
+    fn asking(&mut self, id: u64, bytes: &[u8]) -> Result<(), Cause> {
+        let body = self.body_of(id);
         body.extend(bytes);
         if body.len() > MAX_GIT_REQUEST { Err(out_of_turn()) } else { Ok(()) }
     }
 
-    pub(super) fn asked(&mut self, id: u64, request: GitRequest) {
-        let body = std::mem::take(self.questions.body_of(id));
-        self.questions.latest.send_replace(Some(Arc::new(Question { id, request, body })));
+    fn asked(&mut self, id: u64, request: GitRequest) {
+        let body = std::mem::take(self.body_of(id));
+        self.latest.send_replace(Some(Arc::new(Question { id, request, body })));
     }
 }
 

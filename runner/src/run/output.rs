@@ -56,6 +56,7 @@ impl Run<'_> {
             }
 
             self.reader.pass(weight(&event));
+            let Some(event) = self.questions.take(event)? else { continue };
             match event {
                 Event::Dropped(bytes) => {
                     self.reader.skip_gap();
@@ -64,9 +65,6 @@ impl Run<'_> {
                         show_size(bytes)
                     ));
                 }
-                Event::Withdrawn => drop(self.questions.latest.send_replace(None)),
-                Event::Asking { id, bytes } => self.asking(id, &bytes)?,
-                Event::Asked { id, request } => self.asked(id, request),
                 Event::Fenced => {
                     self.fenced();
                     return Ok(Event::Fenced);

@@ -14,7 +14,7 @@ use knotless_core::workflow::{History, Workflow};
 use tokio::sync::{mpsc, watch};
 
 use super::Standing;
-use crate::disk::Disk;
+use crate::disk::{Disk, Promotion};
 use crate::secrets::Granted;
 
 pub struct RunSpec {
@@ -24,7 +24,7 @@ pub struct RunSpec {
     pub workflow: Workflow,
     /// `owner/name`.
     pub repository: String,
-    pub checkout: Box<dyn CheckoutSource>,
+    pub checkout: Arc<dyn CheckoutSource>,
     pub source: Source,
     pub secrets: Granted,
     pub cache: Option<CachePlan>,
@@ -94,8 +94,8 @@ pub enum Outcome {
 pub struct CachePlan {
     /// The first of these that exists is restored. Each comes with words for the log.
     pub bases: Vec<(PathBuf, String)>,
-    /// Only a push has this: where its cache goes if it passes, and its commit's place in the ref's order.
-    pub promotion: Option<(PathBuf, u64)>,
+    /// Only a push has one.
+    pub promotion: Option<Promotion>,
 }
 
 /// Whoever keeps the record of a run.

@@ -126,7 +126,7 @@ impl Recorder {
             resumed: None,
             workflow: workflow::parse("ci.yml", workflow.as_bytes()).workflow.unwrap(),
             repository: "ada/app".to_owned(),
-            checkout: Box::new(files),
+            checkout: Arc::new(files),
             source: Source { commit: self.check.id.target.commit.clone(), merge: None },
             secrets: Default::default(),
             cache: None,

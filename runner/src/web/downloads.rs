@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::extract::{Path, State};
+use axum::extract::{Path, Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use tokio::fs::File;
@@ -13,6 +13,11 @@ use tokio::io::AsyncReadExt;
 use tokio_util::io::ReaderStream;
 
 use super::Site;
+use crate::disk::History;
+use crate::wanted_artifacts::WantedArtifacts;
+
+const ARCHIVE: &str = "application/octet-stream";
+const AS_FILE: &str = "attachment; filename=\"artifacts.tar.zst\"";
 
 pub async fn log(State(site): State<Arc<Site>>, Path(name): Path<String>) -> Response {
     let path = site.runner.files_named(&name).map(|dir| dir.log());
@@ -21,7 +26,18 @@ pub async fn log(State(site): State<Arc<Site>>, Path(name): Path<String>) -> Res
 
 pub async fn artifacts(State(site): State<Arc<Site>>, Path(name): Path<String>) -> Response {
     let path = site.runner.files_named(&name).map(|dir| dir.artifacts());
-    send(path, "application/octet-stream", "attachment; filename=\"artifacts.tar.zst\"").await
+    send(path, ARCHIVE, AS_FILE).await
+}
+
+/// For `artifacts --from`, which does not know a check's name here.
+pub async fn latest_artifacts(State(site): State<Arc<Site>>, Query(wanted): Query<WantedArtifacts>) -> Response {
+    let _turn = site.renders.acquire().await;
+    let history = History::new(&site.runner.settings.state_dir);
+    match tokio::task::spawn_blocking(move || wanted.find(&history)).await {
+        Ok(Ok(path)) => send(Some(path), ARCHIVE, AS_FILE).await,
+        Ok(Err(why)) => (StatusCode::NOT_FOUND, format!("{why}\n")).into_response(),
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
 }
 
 async fn send(path: Option<PathBuf>, kind: &str, disposition: &str) -> Response {

@@ -31,24 +31,43 @@ const PROTECTIONS: [(&str, &str); 5] = [
     ("cache-control", "no-store"),
 ];
 
-pub enum Guard {
+pub struct Guard {
+    readers: Readers,
+    /// The hash of a token that opens `/poke` alone.
+    poke: Option<[u8; 32]>,
+}
+
+enum Readers {
     /// Its hash, so that a comparison takes as long whatever the length.
     Token([u8; 32]),
     /// Anyone on this machine, but no web site that has pointed its own name here.
     Loopback,
+    /// The address is there for webhooks alone.
+    Nobody,
 }
 
 pub async fn admit(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
     let headers = request.headers();
     let given = |name| headers.get(name).map(|value: &HeaderValue| value.to_str().unwrap_or_default());
-    let mut response = match &*guard {
-        Guard::Token(hash) if !given(header::AUTHORIZATION).is_some_and(|value| shows(value, hash)) => {
+    let has = |hash| given(header::AUTHORIZATION).is_some_and(|value| shows(value, hash));
+    // GitLab sends a webhook's secret in a header of its own.
+    let pokes_with =
+        |hash| has(hash) || headers.get("x-gitlab-token").is_some_and(|token| is_token(token.as_bytes(), hash));
+    let reading = if let Readers::Token(hash) = &guard.readers { Some(hash) } else { None };
+    let is_known_poke = request.uri().path() == "/poke" && guard.poke.iter().chain(reading).any(pokes_with);
+
+    let mut response = match &guard.readers {
+        _ if is_known_poke => next.run(request).await,
+        Readers::Nobody => {
+            (StatusCode::UNAUTHORIZED, "only /poke is served, with the token of --poke-token-file\n").into_response()
+        }
+        Readers::Token(hash) if !has(hash) => {
             let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"knotless-run\"")];
             let why = "give the token of --listen-token-file, as a Bearer token or as the password\n";
             (StatusCode::UNAUTHORIZED, challenge, why).into_response()
         }
         // A browser always names a host.
-        Guard::Loopback if !given(header::HOST).is_none_or(is_loopback) => {
+        Readers::Loopback if !given(header::HOST).is_none_or(is_loopback) => {
             let why = "without --listen-token-file, the Host must be localhost or a loopback address\n";
             (StatusCode::FORBIDDEN, why).into_response()
         }
@@ -61,17 +80,26 @@ pub async fn admit(State(guard): State<Arc<Guard>>, request: Request, next: Next
 }
 
 impl Guard {
-    pub fn new(address: SocketAddr, token_file: Option<&Path>) -> Result<Self> {
-        match token_file {
-            Some(path) => read_token(path)
-                .map(Self::Token)
-                .with_context(|| format!("cannot use {} (--listen-token-file)", path.display())),
-            None if address.ip().to_canonical().is_loopback() => Ok(Self::Loopback),
+    pub fn new(address: SocketAddr, token_file: Option<&Path>, poke_token_file: Option<&Path>) -> Result<Self> {
+        let read = |path: Option<&Path>, flag| {
+            path.map(|path| read_token(path).with_context(|| format!("cannot use {} ({flag})", path.display())))
+                .transpose()
+        };
+        let (token, poke) = (read(token_file, "--listen-token-file")?, read(poke_token_file, "--poke-token-file")?);
+        ensure!(
+            poke.is_none() || poke != token,
+            "--poke-token-file has the token that reads every log; make it another"
+        );
+        let readers = match token {
+            Some(hash) => Readers::Token(hash),
+            None if address.ip().to_canonical().is_loopback() => Readers::Loopback,
+            None if poke.is_some() => Readers::Nobody,
             None => bail!(
                 "--listen {address} would show every log to the network\n  \
                  pass --listen-token-file FILE, or listen on 127.0.0.1"
             ),
-        }
+        };
+        Ok(Self { readers, poke })
     }
 }
 
@@ -89,7 +117,11 @@ fn read_token(path: &Path) -> Result<[u8; 32]> {
 }
 
 fn shows(authorization: &str, hash: &[u8; 32]) -> bool {
-    offered(authorization).is_some_and(|token| Sha256::digest(token)[..].ct_eq(hash).into())
+    offered(authorization).is_some_and(|token| is_token(&token, hash))
+}
+
+fn is_token(token: &[u8], hash: &[u8; 32]) -> bool {
+    Sha256::digest(token)[..].ct_eq(hash).into()
 }
 
 fn offered(authorization: &str) -> Option<Vec<u8>> {

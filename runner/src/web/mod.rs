@@ -14,7 +14,6 @@ mod survey;
 mod timeline;
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,7 +31,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tracing::{debug, info};
 
-use self::guard::Guard;
+pub use self::guard::Guard;
 use self::poke::Pokes;
 use self::survey::Recent;
 use crate::status::RunnerStatus;
@@ -46,11 +45,10 @@ const RENDERS: usize = 2;
 /// Takes the address and returns the server, which stops when it is dropped. It calls `sweep` for pokes.
 pub async fn bind<S: Fn()>(
     address: SocketAddr,
-    token_file: Option<PathBuf>,
+    guard: Guard,
     runner: RunnerStatus,
     sweep: S,
 ) -> Result<impl Future<Output = ()> + use<S>> {
-    let guard = Guard::new(address, token_file.as_deref())?;
     let listener =
         TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} (--listen)"))?;
     info!("the status page is at http://{}/", listener.local_addr()?);
@@ -92,6 +90,7 @@ fn routes(site: Arc<Site>, guard: Guard) -> Router {
         .route("/checks/{name}", get(check::page))
         .route("/checks/{name}/log", get(downloads::log))
         .route("/checks/{name}/artifacts.tar.zst", get(downloads::artifacts))
+        .route("/artifacts.tar.zst", get(downloads::latest_artifacts))
         .route("/healthz", get(health::answer))
         .route("/metrics", get(prometheus::answer))
         .route("/poke", post(poke::answer))

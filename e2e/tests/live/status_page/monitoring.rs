@@ -108,19 +108,49 @@ fn a_webhook_with_a_large_payload_starts_a_sweep() {
 }
 
 #[test]
-fn a_poke_over_the_limit_is_told_so_and_its_push_is_still_checked() {
+fn each_of_a_flood_of_pokes_is_accepted_and_the_push_amid_them_is_checked() {
     let world = World::on_shell();
     let site = unaware(&world);
     world.write(".knotless/workflows/ci.yml", PASSES);
-    let poke = || site.send("POST", "/poke", &[], b"");
+    let (commit, poke) = (world.commit("Change"), || site.send("POST", "/poke", &[], b"").status);
 
-    let (commit, refusal) = e2e::wait_for("a push whose own poke is refused", || {
-        let commit = world.commit("Change");
-        poke();
-        world.git(&["push", "-q", "origin", "main"]);
-        Some((commit, poke())).filter(|(_, answer)| answer.status == 429)
-    });
+    assert_eq!([poke(), poke(), poke()], [202; 3]);
+    world.git(&["push", "-q", "origin", "main"]);
+    assert_eq!(poke(), 202);
 
-    refusal.head.says(&["retry-after: 1"]);
     world.result(&commit, "ci").passed();
+}
+
+#[test]
+fn the_token_for_pokes_reads_nothing() {
+    let world = World::on_shell();
+    let [reads, pokes] = ["reads", "pokes"].map(|name| world.root().join(name).display().to_string());
+    std::fs::write(&reads, "r".repeat(32)).unwrap();
+    std::fs::write(&pokes, "p".repeat(32)).unwrap();
+    let site = Site::start(&world, &["--listen-token-file", &reads, "--poke-token-file", &pokes]);
+    let with = |letter: &str, method, path| {
+        site.send(method, path, &[&format!("Authorization: Bearer {}", letter.repeat(32))], b"").status
+    };
+
+    assert_eq!(["p", "r", "x"].map(|letter| with(letter, "POST", "/poke")), [202, 202, 401]);
+    assert_eq!(["/", "/metrics", "/artifacts.tar.zst"].map(|path| with("p", "GET", path)), [401; 3]);
+    assert_eq!(site.send("POST", "/poke", &[&format!("X-Gitlab-Token: {}", "p".repeat(32))], b"").status, 202);
+}
+
+#[test]
+fn artifacts_come_through_the_page_with_its_token() {
+    let world = World::on_shell();
+    let token = world.root().join("token").display().to_string();
+    std::fs::write(&token, "r".repeat(32) + "\r\n").unwrap();
+    let site = Site::start(&world, &["--listen-token-file", &token]);
+    let commit = world.push_workflow("ci", &(e2e::one_step("echo built >app") + "artifacts: [app]\n"));
+    world.result(&commit, "ci").passed();
+    let page = format!("http://{}/", site.address);
+    let fetch = |flags: &[&str]| world.knotless_in_clone(&[&["artifacts", "--from", &page], flags].concat());
+
+    fetch(&[]).exits(1).stderr.says(&["--token-file"]);
+    fetch(&["--token-file", &token, "--ref", "other"]).exits(1).stderr.says(&["no run on other"]);
+    assert_eq!(fetch(&["--token-file", &token, "--out", "got"]).read(), "6\tapp");
+
+    assert_eq!(std::fs::read_to_string(world.clone.join("got/app")).unwrap(), "built\n");
 }

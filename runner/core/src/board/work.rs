@@ -1,5 +1,7 @@
 //! One check on the board. Its stage changes only through the transitions here.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::cause::{Cause, Kind, Verdict};
@@ -31,6 +33,24 @@ pub struct Work {
     /// Of its latest start, if the executor's sandboxes outlive the runner.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     sandbox: Option<LastingSandbox>,
+    /// A pusher asked for it, so it gets no secrets even if some have been granted since.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub without_secrets: bool,
+    /// For how long its sandbox is kept if a step fails.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Duration>,
+    #[serde(default)]
+    pub told: Told,
+}
+
+/// How far others have been told of it, by this runner or another.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Told {
+    #[default]
+    Nothing,
+    Pending,
+    Result,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -93,6 +113,9 @@ impl Work {
             cancel: None,
             asked_attempt: None,
             sandbox: None,
+            without_secrets: false,
+            hold: None,
+            told: Told::Nothing,
         }
     }
 
@@ -135,9 +158,18 @@ impl Work {
 
     /// A later attempt at the same check, in the same place in the order.
     pub fn repeat(&self, attempt: u32, now: Timestamp) -> Self {
-        let check = Check::queued(CheckId { attempt, ..self.id().clone() }, &self.check.runner, now);
-        let fresh = Self::new(check, self.source.clone(), self.rules.clone(), self.order);
-        Self { retried: self.retried, asked_attempt: self.asked_attempt.or(Some(self.id().attempt)), ..fresh }
+        Self {
+            retried: self.retried,
+            asked_attempt: self.asked_attempt.or(Some(self.id().attempt)),
+            without_secrets: self.without_secrets,
+            hold: self.hold,
+            ..Self::new(self.queued(attempt, now), self.source.clone(), self.rules.clone(), self.order)
+        }
+    }
+
+    fn queued(&self, attempt: u32, created: Timestamp) -> Check {
+        let unguarded = self.check.unguarded && (self.without_secrets || !self.rules.may_deploy);
+        Check { unguarded, ..Check::queued(CheckId { attempt, ..self.id().clone() }, &self.check.runner, created) }
     }
 
     pub fn set_reason(&mut self, reason: &str) {
@@ -148,6 +180,7 @@ impl Work {
 
     pub fn start(&mut self, now: Timestamp, lasting: Option<SandboxName>) {
         debug_assert!(self.is_waiting());
+        self.check.sandbox.clone_from(&lasting);
         self.sandbox = lasting.map(|name| LastingSandbox { name, asked: now });
         let duration_ms = time::millis(now.since(self.check.created));
         self.check.timeline = vec![Span { phase: Phase::Waiting, duration_ms }];
@@ -166,7 +199,7 @@ impl Work {
     /// For a run in which no step began, or one that another runner has let go.
     pub fn wait_again(&mut self) {
         debug_assert!(self.is_pending());
-        self.check = Check::queued(self.id().clone(), &self.check.runner, self.check.created);
+        self.check = self.queued(self.id().attempt, self.check.created);
         self.stage = Stage::Waiting;
         if let Some(verdict) = self.cancel.take() {
             self.end(verdict);
@@ -215,6 +248,15 @@ impl Work {
             }
             Stage::Parked(_) => self.unpark(),
             _ => {}
+        }
+    }
+
+    /// On somebody's request, which even a `finish` step does not hold off. It also ends a hold.
+    pub fn call_off(&mut self) {
+        self.hold = None;
+        match self.stage {
+            Stage::Started | Stage::Elsewhere(_) => drop(self.cancel.get_or_insert(Cause::Cancelled.into())),
+            _ => self.cancel(Cause::Cancelled),
         }
     }
 

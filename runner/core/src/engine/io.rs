@@ -14,6 +14,7 @@ use crate::names::{RefName, RunnerName, SandboxName};
 use crate::oid::Oid;
 use crate::queue::{Batch, Entry};
 use crate::record::{Ignored, Opened, Profile};
+use crate::report::{Channel, Report};
 use crate::request::Action;
 use crate::state::{RepoState, Tips};
 use crate::trust::Key;
@@ -38,6 +39,8 @@ pub struct Settings {
     pub is_local: bool,
     /// The executor's sandboxes outlive the runner, so a run can be resumed.
     pub sandboxes_last: bool,
+    /// Those that it has been set up to report to.
+    pub channels: Vec<Channel>,
     pub pulls: bool,
     pub once: bool,
     pub batch_max: usize,
@@ -124,6 +127,8 @@ pub enum Effect {
     Expose(CheckId, Result<Permit, Verdict>),
     /// A check has ended. Count it, end its log with its verdict and keep it in the history: [`Input::Closed`].
     Close(Box<Check>),
+    /// [`Input::Reported`]. One of each channel may be under way.
+    Report(Channel, Box<Report>),
     Info(String),
     Warn(String),
 }
@@ -159,6 +164,17 @@ pub enum Input {
     },
     /// With the whole log, if it can be read.
     Closed(CheckId, Option<LogRef>),
+    Reported(Channel, Delivery),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Delivery {
+    Done,
+    /// Another try would meet the same.
+    Refused(String),
+    Failed(String),
+    /// The far end takes nothing for so long.
+    Limited(Duration),
 }
 
 /// The remote's refs at one moment. The mirror holds all that they lead to, except where this says otherwise.
@@ -258,6 +274,8 @@ pub struct RunOrder {
     pub inputs: Vec<Check>,
     /// No other run of this runner's may be beside it, so that a lack of memory is its own.
     pub alone: bool,
+    /// Its sandbox must stay alive between its end and [`Effect::Clear`].
+    pub may_be_held: bool,
 }
 
 /// What others ask of a run.
@@ -279,6 +297,8 @@ pub struct Progress {
     pub timeline: Vec<Span>,
     pub steps: Vec<StepResult>,
     pub artifacts: Option<u64>,
+    /// None of the secrets that its workflow names is granted to it.
+    pub has_no_secrets: bool,
     /// The length of its log's file.
     pub log_bytes: u64,
 }

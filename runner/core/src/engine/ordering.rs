@@ -45,7 +45,8 @@ pub fn order(cx: &mut Context, view: &View, state: &RepoState, work: &Work, file
         source: work.source.clone(),
         order: work.order,
         default_branch: view.default_branch.cloned(),
-        secrets: view.secret_scope(state, target, &workflow.secrets),
+        secrets: view.secret_scope(state, target, &workflow.secrets).filter(|_| !work.without_secrets),
+        may_be_held: work.hold.is_some(),
         inputs: earlier.filter(|check| check.artifacts.is_some()).cloned().collect(),
         alone: state.board.records(&published.verified).any(was_crowded),
     })))

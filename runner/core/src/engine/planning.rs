@@ -18,6 +18,7 @@ use super::view::{RequestsRead, View};
 use crate::board::{Source, Work, rerun_command};
 use crate::cause::Kind;
 use crate::check::{Check, CheckId, Event, Target};
+use crate::ledger::Rerun;
 use crate::oid::Oid;
 use crate::plan::{self, Planned};
 use crate::state::RepoState;
@@ -27,7 +28,7 @@ use crate::workflow::Parsed;
 const MAX_ASKED: usize = 32;
 
 /// Returns once all that is due is on the board. What can be planned is, even while something else cannot.
-pub fn step(cx: &mut Context, view: &View, state: &mut RepoState, reruns: &mut Vec<CheckId>) -> Known<()> {
+pub fn step(cx: &mut Context, view: &View, state: &mut RepoState, reruns: &mut Vec<Rerun>) -> Known<()> {
     let pushes = pushes::plan(cx, view, state);
     if view.requests == RequestsRead::NotYet {
         return Err(Unknown);
@@ -35,7 +36,7 @@ pub fn step(cx: &mut Context, view: &View, state: &mut RepoState, reruns: &mut V
     let pulls = pulls::plan(cx, view, state);
     // A rerun's place in the order is after its commit's push.
     pushes?;
-    reruns.retain(|id| reruns::plan(cx, view, state, id).is_err());
+    reruns.retain(|rerun| reruns::plan(cx, view, state, rerun).is_err());
     if reruns.is_empty() { pulls } else { Err(Unknown) }
 }
 
@@ -78,6 +79,7 @@ impl Plan {
         let check = Check::queued(self.id(planned, attempt), &cx.settings.runner, cx.now.wall);
         let mut work = Work::new(check, self.source.clone(), planned.rules.clone(), state.tick(cx.now.wall));
         work.asked_attempt = Some(asked_attempt);
+        work.check.unguarded = self.target.is_open_to_pushers() && !planned.rules.may_deploy;
         if let Some(cause) = &planned.ending {
             work.end(cause.clone());
         }
@@ -108,13 +110,19 @@ impl Plan {
                 }
                 // It has been checked already, and the ref has still moved on from whatever ran before.
                 None => {
+                    // While this runner was away, another may have run it.
+                    if let Some(theirs) =
+                        latest.filter(|latest| latest.runner != cx.settings.runner && !cx.settings.channels.is_empty())
+                    {
+                        state.last_results.note(theirs);
+                    }
                     let order = state.tick(cx.now.wall);
                     state.board.supersede(&self.id(planned, 1), order);
                 }
             }
         }
 
-        let revived = followers::to_revive(state, self, &published.verified, renewed);
+        let revived = followers::to_revive(state, self, &published.verified, renewed, |_| true);
         for planned in self.workflows.iter().filter(|planned| revived.contains(&planned.workflow)) {
             followers::revive(cx, state, self, &published.verified, planned);
         }
@@ -124,7 +132,7 @@ impl Plan {
 
 fn due_attempt(state: &RepoState, planned: &Planned, latest: &Check) -> Option<u32> {
     let work = state.board.find(&latest.id);
-    let is_doomed = work.is_some_and(|work| work.cancel.is_some());
+    let is_doomed = work.and_then(|work| work.cancel.as_ref()).is_some_and(|verdict| verdict.kind != Kind::Cancelled);
     // What is parked has its retry coming, and a queue sees to its own batches.
     let is_let_go = work.is_none_or(|work| work.parked_by().is_none()) && latest.id.target.event != Event::Batch;
     match latest.cause {

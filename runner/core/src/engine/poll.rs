@@ -11,7 +11,9 @@ use super::results::Notices;
 use super::saving::{Saver, Ticket};
 use super::scheduling::{self, Demand, Scheduler};
 use super::view::{RequestsRead, View};
-use super::{Engine, Publishing, Reading, Working, deploys, logs, ordering, planning, queues, reconcile};
+use super::{
+    Engine, Publishing, Reading, Working, cancels, deploys, logs, ordering, planning, queues, reconcile, reports,
+};
 use crate::board::{Stage, Work};
 use crate::claims::Holder;
 use crate::names::ClaimKey;
@@ -94,6 +96,7 @@ impl Engine {
         self.tracking.had_no_view = requests.is_err();
         self.decide(requests.ok());
         self.keep_claims();
+        self.publishing.couriers.step(&mut self.cx, &mut self.state, &mut self.saver);
 
         let is_idle = self.is_idle();
         let Self { cx, state, saver, remote, work, tracking, .. } = self;
@@ -152,7 +155,7 @@ impl Engine {
             cx.facts.published.clear();
             tracking.replan();
         }
-        let read = requests.step(cx, state, &trust.authority, latest.look.requests.as_ref());
+        let read = requests.step(cx, state, trust, latest.look.requests.as_ref());
         if let Some(origin) = publishing.results.resume(cx, latest, &trust.authority)? {
             publishing.logs.resume(&latest.look, origin);
         }
@@ -197,8 +200,19 @@ impl Engine {
             deploys::place(cx, view, state, claims);
             if !tracking.is_planned && cx.is_working() {
                 tracking.is_planned = planning::step(cx, view, state, &mut requests.reruns).is_ok();
+                // Once all is planned, a check that is not on the board has ended.
+                requests
+                    .cancels
+                    .retain(|(id, asker)| !cancels::apply(cx, &mut state.board, id, asker) && !tracking.is_planned);
+                if requests.reruns.is_empty() && requests.cancels.is_empty() {
+                    for concluded in requests.concluded.drain(..) {
+                        reports::of_outcome(cx, view, state, concluded);
+                    }
+                }
                 requests.mark_read(state);
             }
+            // In a drain too, and while planning waits for git.
+            requests.cancels.retain(|(id, asker)| !cancels::apply(cx, &mut state.board, id, asker));
             let is_planning = !tracking.is_planned && cx.is_working() && cx.facts.is_incomplete();
             let resumable = reconciler.step(cx, view, &mut state.board, claims, runs, is_planning);
             ordering::resume(cx, view, state, runs, &resumable);
@@ -211,6 +225,9 @@ impl Engine {
             if view.is_after(cx, tracking.awaited_look) {
                 let pulls_before = state.pulls.len();
                 tracking.demand = Scheduler { view, claims, runs, saver, queues }.step(cx, state);
+                if tracking.demand.is_unmet {
+                    runs.make_room(saver);
+                }
                 tracking.is_planned &= state.pulls.len() == pulls_before;
             }
         }
@@ -233,7 +250,17 @@ impl Engine {
         }
 
         runs.step(cx, Some(view), state, claims, saver);
-        tracking.has_unpublished = publishing.step(cx, view, state, work, saver, tracking.is_drain_shown);
+        if claims.has_read() && !claims.is_catching_up() {
+            reports::of_checks(cx, view, state, claims);
+        }
+        let notices = Notices {
+            pauses: queues.pauses(),
+            logs_owed: BTreeSet::new(),
+            draining: tracking.is_drain_shown,
+            no_queues: requests.no_queues(cx),
+            unheeded: requests.unheeded(trust),
+        };
+        tracking.has_unpublished = publishing.step(cx, view, state, work, saver, notices);
     }
 
     fn keep_claims(&mut self) {
@@ -246,7 +273,9 @@ impl Engine {
         let is_needed = |work: &Work, key: &ClaimKey| match work.stage() {
             Stage::Started => claims.holds(key) || claims.holder(key) == Holder::Nobody,
             // Until its result is published, only the claim tells the others that it has run.
-            Stage::Ended | Stage::Parked(_) => claims.holds(key) && !publishing.results.is_published(work),
+            Stage::Ended | Stage::Parked(_) => {
+                claims.holds(key) && (!publishing.results.is_published(work) || reports::is_untold(cx, work))
+            }
             Stage::Waiting => claims.holds(key) && can_start && work.rules.allow(&cx.settings.runner),
             // A takeover that has yet to be confirmed.
             Stage::Elsewhere(_) => claims.holds(key) && !matches!(claims.holder(key), Holder::Live(_)),
@@ -277,14 +306,14 @@ impl Publishing {
         state: &mut RepoState,
         work: &mut Working,
         saver: &mut Saver,
-        draining: bool,
+        notices: Notices,
     ) -> bool {
-        let Self { closer, results, logs, ration } = self;
+        let Self { closer, results, logs, ration, .. } = self;
         closer.step(cx, &state.board, saver);
         logs.step(cx, view, &mut state.board, logs::Neighbours { runs: &work.runs, closer, results, ration });
 
         // A result vouches for its log, and goes together with all else that is known of its commit.
-        let notices = Notices { pauses: work.queues.pauses(), logs_owed: logs.owed(&state.board), draining };
+        let notices = Notices { logs_owed: logs.owed(&state.board), ..notices };
         let has_unpublished =
             !closer.has_settled(saver) || results.step(cx, view, state, ration, notices).unwrap_or(true);
         self.forget(cx, view, state, work);
@@ -307,7 +336,10 @@ impl Publishing {
                 (is_withdrawn && !results.is_behind(), is_withdrawn)
             } else {
                 let is_done = results.is_published(settled) && !logs.is_owed(settled);
-                (is_done && closer.is_closed(id), results.is_written(settled) && results.is_behind())
+                (
+                    is_done && closer.is_closed(id) && !reports::is_untold(cx, settled),
+                    results.is_written(settled) && results.is_behind(),
+                )
             };
             let is_spare = is_in_mirror && excess > 0;
             if !is_done && !is_spare {

@@ -1,19 +1,21 @@
 //! Keeping up with the requests, and noticing when they have been rewound.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::context::{Context, Trouble};
 use super::facts::Known;
 use super::query::Requests;
+use super::trust::TrustReader;
 use crate::check::CheckId;
-use crate::ledger::{Applied, Ledger, PullState};
+use crate::ledger::{Applied, Asker, Concluded, Ledger, PullState, Rerun};
 use crate::oid::Oid;
-use crate::record::Authority;
 use crate::state::RepoState;
 use crate::text;
 
-/// A runner with no memory of a repository honours only reruns as recent as this.
-const FIRST_SIGHT_RERUNS: Duration = Duration::from_secs(24 * 3600);
+/// A runner with no memory of a repository honours only reruns, and reports only outcomes, as recent as this.
+const FIRST_SIGHT: Duration = Duration::from_secs(24 * 3600);
+const MAX_UNHEEDED: usize = 50;
 
 #[derive(Default)]
 pub struct RequestReader {
@@ -21,7 +23,10 @@ pub struct RequestReader {
     /// The ledger has been brought up to the stored cursor, without acting on any of that again.
     has_replayed: bool,
     /// Asked for, and not yet planned.
-    pub reruns: Vec<CheckId>,
+    pub reruns: Vec<Rerun>,
+    pub cancels: Vec<(CheckId, Asker)>,
+    /// By this runner. They join the reports in the save that moves the cursor past them, and so only once.
+    pub concluded: Vec<Concluded>,
     /// The ref's last head that did not follow on from what had been read.
     rejected: Option<Option<Oid>>,
     pub rewind: Trouble,
@@ -34,17 +39,11 @@ impl RequestReader {
     }
 
     /// Returns once the ledger is at `head`, or cannot get there.
-    pub fn step(
-        &mut self,
-        cx: &mut Context,
-        state: &RepoState,
-        authority: &Authority,
-        head: Option<&Oid>,
-    ) -> Known<()> {
+    pub fn step(&mut self, cx: &mut Context, state: &RepoState, trust: &TrustReader, head: Option<&Oid>) -> Known<()> {
         if self.rejected.as_ref().is_some_and(|rejected| rejected.as_ref() == head) {
             return Ok(());
         }
-        let is_whole = self.replay(cx, state, authority)? && self.read_up_to(cx, state, authority, head)?;
+        let is_whole = self.replay(cx, state, trust)? && self.read_up_to(cx, state, trust, head)?;
 
         self.rejected = (!is_whole).then(|| head.cloned());
         let name = cx.settings.requests_ref;
@@ -63,7 +62,7 @@ impl RequestReader {
 
     /// Moves the cursor, once all that was asked for is on the board.
     pub fn mark_read(&self, state: &mut RepoState) {
-        if !self.has_replayed || !self.reruns.is_empty() || self.ledger.head.is_none() {
+        if !self.has_replayed || !self.reruns.is_empty() || !self.cancels.is_empty() || self.ledger.head.is_none() {
             return;
         }
         state.requests.clone_from(&self.ledger.head);
@@ -74,11 +73,11 @@ impl RequestReader {
         }
     }
 
-    fn replay(&mut self, cx: &mut Context, state: &RepoState, authority: &Authority) -> Known<bool> {
+    fn replay(&mut self, cx: &mut Context, state: &RepoState, trust: &TrustReader) -> Known<bool> {
         if self.has_replayed {
             return Ok(true);
         }
-        if !self.read_up_to(cx, state, authority, state.requests.as_ref())? {
+        if !self.read_up_to(cx, state, trust, state.requests.as_ref())? {
             return Ok(false);
         }
         self.has_replayed = true;
@@ -86,7 +85,7 @@ impl RequestReader {
         // Read again, perhaps under another trust file: a pull must not leave its queue in silence.
         for pull in self.ledger.pulls.values().filter(|pull| pull.state == PullState::Open) {
             if let Some(why) = &pull.unheeded {
-                cx.warn(&format!("ignored the request to queue pull #{}: {why}", pull.number));
+                cx.warn(&format!("ignored the request to queue pull #{}: {}", pull.number, trust.explain(why)));
             }
         }
         Ok(true)
@@ -97,7 +96,7 @@ impl RequestReader {
         &mut self,
         cx: &mut Context,
         state: &RepoState,
-        authority: &Authority,
+        trust: &TrustReader,
         head: Option<&Oid>,
     ) -> Known<bool> {
         while self.ledger.head.as_ref() != head {
@@ -107,21 +106,47 @@ impl RequestReader {
                 return Ok(self.has_replayed && self.ledger.head.is_none());
             };
             for (commit, record) in records.iter() {
-                let applied = self.ledger.apply(commit.clone(), record, authority);
+                let applied = self.ledger.apply(commit.clone(), record, &trust.authority);
                 if self.has_replayed {
-                    self.act_on(cx, state, applied);
+                    self.act_on(cx, state, trust, applied);
                 }
             }
         }
         Ok(true)
     }
 
-    fn act_on(&mut self, cx: &mut Context, state: &RepoState, applied: Applied) {
+    fn act_on(&mut self, cx: &mut Context, state: &RepoState, trust: &TrustReader, applied: Applied) {
+        let is_old = |time| cx.now.wall.since(time) > FIRST_SIGHT;
         match applied {
-            Applied::Rerun { time, .. } if state.refs.is_none() && cx.now.wall.since(time) > FIRST_SIGHT_RERUNS => {}
-            Applied::Rerun { check, .. } => self.reruns.push(check),
-            Applied::Ignored { what, why } => cx.warn(&format!("ignored {}: {why}", text::line(&what, 200))),
+            Applied::Rerun(rerun) if state.refs.is_none() && is_old(rerun.time) => {}
+            Applied::Rerun(rerun) => self.reruns.push(rerun),
+            Applied::Cancel(check, asker) => self.cancels.push((check, asker)),
+            Applied::Concluded(concluded) => {
+                if concluded.runner == cx.settings.runner && !(state.requests.is_none() && is_old(concluded.time)) {
+                    self.concluded.push(concluded);
+                }
+            }
+            Applied::Ignored { what, why } => {
+                cx.warn(&format!("ignored {}: {}", text::line(&what, 200), trust.explain(&why)))
+            }
             Applied::None => {}
         }
+    }
+
+    /// For `show`: why this runner drives no queue.
+    pub fn no_queues(&self, cx: &Context) -> Option<String> {
+        let rewound =
+            || format!("{} was rewound or deleted, and its log says how to restore that", cx.settings.requests_ref);
+        (!cx.settings.pulls)
+            .then(|| "it was started without --pulls".to_owned())
+            .or(self.rewind.is_raised().then(rewound))
+    }
+
+    /// For `show`: why it ignores the latest requests to queue pulls.
+    pub fn unheeded(&self, trust: &TrustReader) -> BTreeMap<String, String> {
+        let open = self.ledger.pulls.values().rev().filter(|pull| pull.is_open());
+        open.filter_map(|pull| Some((pull.number.to_string(), trust.explain(pull.unheeded.as_ref()?))))
+            .take(MAX_UNHEEDED)
+            .collect()
     }
 }

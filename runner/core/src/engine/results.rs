@@ -70,6 +70,8 @@ pub struct Notices {
     pub pauses: BTreeMap<RefName, String>,
     pub logs_owed: BTreeSet<String>,
     pub draining: bool,
+    pub no_queues: Option<String>,
+    pub unheeded: BTreeMap<String, String>,
 }
 
 impl Results {
@@ -276,14 +278,14 @@ impl Results {
             pending: commits.take(MAX_PENDING_COMMITS).cloned().collect(),
             sequence: None,
             draining: notices.draining,
+            no_queues: notices.no_queues,
+            unheeded: notices.unheeded,
         }
     }
 
     fn is_profile_due(&self, cx: &mut Context, state: &RepoState, new: &Profile) -> bool {
         let Some(old) = &self.profile else { return true };
-        if (&old.batches, &old.recipient, &old.pauses) != (&new.batches, &new.recipient, &new.pauses)
-            || old.draining != new.draining
-        {
+        if (&old.batches, &old.recipient) != (&new.batches, &new.recipient) || !has_same_notices(old, new) {
             return true;
         }
         // Readers give up on the pending checks and the pauses of a runner that has gone silent.
@@ -319,10 +321,7 @@ impl Results {
             self.remote = Remote::Behind;
         }
         // The remote may have this version or the one before, so either is sent again.
-        self.profile = self
-            .profile
-            .take()
-            .filter(|old| old.pauses == push.profile.pauses && old.draining == push.profile.draining);
+        self.profile = self.profile.take().filter(|old| has_same_notices(old, &push.profile));
         for check in push.checks {
             if check.status.has_ended() {
                 self.written.insert(check.id.clone());
@@ -364,6 +363,11 @@ impl Results {
 pub enum Origin {
     Mirror,
     Remote,
+}
+
+fn has_same_notices(one: &Profile, other: &Profile) -> bool {
+    (&one.pauses, one.draining, &one.no_queues, &one.unheeded)
+        == (&other.pauses, other.draining, &other.no_queues, &other.unheeded)
 }
 
 fn is_newer(one: &Profile, other: &Profile) -> bool {

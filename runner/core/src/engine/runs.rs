@@ -42,6 +42,8 @@ enum Phase {
     Left,
     /// Its end is on its way to the disk. Until then a restart would look for it in its sandbox.
     Ended(Ticket),
+    /// It has failed, and its sandbox is kept until then for somebody to look into.
+    Held(Moment),
     /// It ran out of disk. Whose fault that was shows once its own files are gone.
     OutOfDisk(Verdict),
     Clearing,
@@ -119,6 +121,15 @@ impl Runs {
         cx.effects.push(Effect::Start(order));
     }
 
+    /// For work that has no slot: if holds have them all, the one that is nearest its end gives way.
+    pub fn make_room(&mut self, saver: &mut Saver) {
+        let until = |run: &Run| if let Phase::Held(until) = run.phase { Some(until) } else { None };
+        // One that is not held comes first.
+        if let Some(run) = self.runs.values_mut().min_by_key(|run| until(run)).filter(|run| until(run).is_some()) {
+            run.phase = Phase::Ended(saver.request());
+        }
+    }
+
     pub fn progress(&mut self, board: &mut Board, id: &CheckId, progress: Progress) {
         let (Some(run), Some(work)) = (self.runs.get_mut(id), board.find_mut(id)) else { return };
         if !work.is_started() {
@@ -132,6 +143,12 @@ impl Runs {
         check.timeline.extend(progress.timeline);
         check.steps = progress.steps;
         check.artifacts = progress.artifacts;
+        if work.rules.may_deploy {
+            check.unguarded = progress.has_no_secrets
+                && !work.rules.finishes
+                && !check.exposed
+                && check.id.target.is_open_to_pushers();
+        }
     }
 
     pub fn exposing(&mut self, cx: &Context, id: &CheckId, finishing: bool) {
@@ -151,7 +168,18 @@ impl Runs {
                 run.phase = Phase::OutOfDisk(verdict);
                 cx.effects.push(Effect::Clear(id.clone(), run.sandbox.clone()));
             }
-            RunEnd::Verdict { verdict, credentials } => board.finish(id, verdict, &cx.circumstances(&credentials)),
+            RunEnd::Verdict { verdict, credentials } => {
+                let may_hold =
+                    matches!(verdict.kind, Kind::Step | Kind::Timeout) && !run.is_exposed && cx.settings.sandboxes_last;
+                board.finish(id, verdict, &cx.circumstances(&credentials));
+                if let Some(work) = board.find_mut(id)
+                    && let Some(hold) = work.hold.filter(|_| may_hold)
+                {
+                    run.phase = Phase::Held(cx.now.steady + hold);
+                    work.check.held_until = Some(cx.now.wall + hold);
+                    work.check.sandbox = Some(run.sandbox.clone());
+                }
+            }
             RunEnd::Dropped => {
                 cx.info(&format!("dropped {id}, which was still waiting"));
                 work.wait_again();
@@ -197,6 +225,13 @@ impl Runs {
 
         self.runs.retain(|id, run| {
             let index = state.board.iter().position(|work| work.id() == id);
+            if let Phase::Held(until) = run.phase
+                && (!cx.is_working()
+                    || cx.is_due(until)
+                    || !index.is_some_and(|index| is_worth_holding(view, &state.board, index)))
+            {
+                run.phase = Phase::Ended(saver.request());
+            }
             let is_over = match run.phase {
                 Phase::Ended(ticket) => saver.permit(ticket).is_some() || saver.is_failing(),
                 Phase::Left => gives_up || index.is_none_or(|index| !state.board[index].is_started()),
@@ -225,7 +260,22 @@ impl Runs {
             }
             true
         });
+
+        // An earlier life's holds too, since a start removes their sandboxes.
+        let is_held = |id: &CheckId| self.runs.get(id).is_some_and(|run| matches!(run.phase, Phase::Held(_)));
+        for work in state.board.iter_mut().filter(|work| work.check.held_until.is_some() && !is_held(work.id())) {
+            work.check.held_until = None;
+            work.check.sandbox = None;
+        }
     }
+}
+
+/// Nobody has called it off, and no later commit or run has taken its place.
+fn is_worth_holding(view: Option<&View>, board: &Board, index: usize) -> bool {
+    let held = &board[index];
+    held.hold.is_some()
+        && view.is_none_or(|view| view.is_tip(&held.id().target))
+        && !board.iter().any(|other| other.order > held.order && other.id().is_in_line_with(held.id()))
 }
 
 impl Run {

@@ -4,8 +4,9 @@ use super::context::Context;
 use super::facts::{Known, Unknown};
 use super::io::Settings;
 use super::looks::Accepted;
-use crate::oid::Oid;
-use crate::record::Authority;
+use crate::names::RefName;
+use crate::oid::{Oid, short_ref};
+use crate::record::{Authority, Ignored};
 use crate::state::RepoState;
 use crate::trust::{self, Roster, Trust};
 
@@ -13,6 +14,10 @@ pub struct TrustReader {
     pub authority: Authority,
     /// `None` until the file has been read.
     version: Option<Version>,
+    /// Why the file cannot be used.
+    fault: Option<String>,
+    /// The branch that it was read from.
+    branch: Option<RefName>,
 }
 
 struct Version {
@@ -23,7 +28,24 @@ struct Version {
 impl TrustReader {
     pub fn new(settings: &Settings) -> Self {
         let own = Some((settings.runner.clone(), settings.key.clone()));
-        Self { authority: Authority { trust: Trust::Absent, own }, version: None }
+        Self { authority: Authority { trust: Trust::Absent, own }, version: None, fault: None, branch: None }
+    }
+
+    /// In words that lead to the cause, which may be the file's and not the request's.
+    pub fn explain(&self, why: &Ignored) -> String {
+        match (why, &self.fault, &self.branch) {
+            (Ignored::NoTrust | Ignored::NotAMaintainer, Some(fault), _) => {
+                format!("nobody is a maintainer until the trust file is put right: {fault}")
+            }
+            (
+                Ignored::NoTrust | Ignored::NotAMaintainer | Ignored::Unsigned | Ignored::OtherRepository,
+                None,
+                Some(branch),
+            ) => {
+                format!("{why} (it takes {} for the default branch)", short_ref(branch))
+            }
+            _ => why.to_string(),
+        }
     }
 
     /// Where other runners are known, or anyone may be one, no claim means no run.
@@ -38,6 +60,7 @@ impl TrustReader {
     /// Tells whether what counts may have changed.
     pub fn step(&mut self, cx: &mut Context, state: &mut RepoState, latest: &Accepted) -> Known<bool> {
         let look = &latest.look;
+        self.branch.clone_from(&latest.default_branch);
         let fetched = latest.default_branch.as_ref().filter(|name| !look.unfetched.contains_key(*name));
         let tip = fetched.and_then(|name| look.tips.get(name));
         // Without the default branch, the file is taken to be as it was.
@@ -55,6 +78,7 @@ impl TrustReader {
 
         let trust = match (read(cx, blob.as_ref())?, tip) {
             (Ok(trust), _) => {
+                self.fault = None;
                 if state.trust != blob {
                     state.trust.clone_from(&blob);
                     // Checks that were signed under another id no longer count for a pull.
@@ -65,6 +89,7 @@ impl TrustReader {
             (Err(why), Some(tip)) => {
                 let trust = without_maintainers(last_good(cx, state, tip)?);
                 cx.warn(&format!("nobody is a maintainer until this is put right: {why}"));
+                self.fault = Some(why);
                 trust
             }
             (Err(_), None) => {

@@ -14,7 +14,7 @@ fn proposal() -> Proposal {
 }
 
 fn queue() -> Action {
-    Action::Queue { pull: 1, head: numbered(7), proposal: proposal() }
+    Action::Queue { pull: 1, head: numbered(7), proposal: proposal(), delete_branch: false }
 }
 
 struct History(Ledger);
@@ -97,8 +97,12 @@ fn a_request_is_honoured_once() {
 #[test]
 fn an_approval_of_another_title_queues_nothing() {
     let mut history = History::with_a_pull();
-    let other =
-        Action::Queue { pull: 1, head: numbered(7), proposal: Proposal { title: "Other".into(), ..proposal() } };
+    let other = Action::Queue {
+        pull: 1,
+        head: numbered(7),
+        proposal: Proposal { title: "Other".into(), ..proposal() },
+        delete_branch: false,
+    };
     assert!(history.signed(MAINTAINER, other).is_some());
     assert_eq!(history.queued(), 0);
 }
@@ -109,7 +113,8 @@ fn a_late_ejection_leaves_a_newer_request_queued() {
     history.signed(MAINTAINER, queue());
     history.signed(MAINTAINER, queue());
     let outcome = Outcome::Ejected("late".into());
-    history.signed(RUNNER, Action::Conclude { pull: 1, request: "n1".into(), runner: "ci".into(), outcome });
+    history
+        .signed(RUNNER, Action::Conclude { pull: 1, request: "n1".into(), runner: "ci".into(), outcome, batch: None });
     assert_eq!(history.queued(), 1);
 }
 
@@ -117,7 +122,8 @@ fn a_late_ejection_leaves_a_newer_request_queued() {
 fn a_strangers_outcome_is_unverified() {
     let mut history = History::with_a_pull();
     let outcome = Outcome::Merged(numbered(9));
-    let action = Action::Conclude { pull: 1, request: "x".into(), runner: "ci".into(), outcome: outcome.clone() };
+    let action =
+        Action::Conclude { pull: 1, request: "x".into(), runner: "ci".into(), outcome: outcome.clone(), batch: None };
     history.signed(STRANGER, action);
     assert_eq!(history.0.pulls[&1].state, PullState::Concluded { outcome, verified: false });
 }

@@ -1,8 +1,9 @@
-//! Adds an entry to `trust.yml` by editing its text, so that comments and layout stay.
+//! Adds and removes entries of `trust.yml` by editing its text, so that comments and layout stay.
 
 use std::ops::Range;
 
 use super::{FILE, Key, Role, Trust, check_id, is_name_character, located, read, tree};
+use crate::text::some_of;
 use crate::yaml::{self, Entry, Node, Value};
 
 /// The file's text with `name` listed under `role`. `new_id` is used only where the file has no id yet.
@@ -41,6 +42,57 @@ pub fn add(existing: Option<&[u8]>, role: Role, name: &str, key: &Key, new_id: &
     }
     // YAML has more layouts than `set` knows, so the result must read back as what was asked for.
     if Trust::parse(text.as_bytes()) == Ok(Trust::Listed(wanted)) { Ok(text) } else { Err(by_hand()) }
+}
+
+/// The file's text without `name` under `role`.
+pub fn remove(bytes: &[u8], role: Role, name: &str) -> Result<String, String> {
+    let text = yaml::decode(bytes).map_err(located)?;
+    let Trust::Listed(mut wanted) = Trust::parse(bytes).map_err(|why| why.to_string())? else {
+        return Err(format!("{FILE} says \"maintainers: anyone\", so it lists nobody"));
+    };
+    let members = match role {
+        Role::Maintainer => &mut wanted.maintainers,
+        Role::Runner => &mut wanted.runners,
+    };
+    if members.remove(name).is_none() {
+        return Err(format!(
+            "{FILE} lists no {role} {name}; it has: {}",
+            some_of(&Vec::from_iter(members.keys().cloned()))
+        ));
+    }
+    if matches!(role, Role::Maintainer) && members.is_empty() {
+        return Err(format!("{name} is the last maintainer, without whom nothing could land; add another first"));
+    }
+
+    let mut edited = unset(&text, role.section(), name);
+    if bytes.windows(2).any(|pair| pair == b"\r\n") {
+        edited = edited.map(|text| text.replace('\n', "\r\n"));
+    }
+    let wanted = Ok(Trust::Listed(wanted));
+    let edited = edited.filter(|text| Trust::parse(text.as_bytes()) == wanted);
+    edited.ok_or_else(|| {
+        format!("cannot edit {FILE} as it is laid out; take {name} from under {} yourself", role.section())
+    })
+}
+
+fn unset(text: &str, section: &str, name: &str) -> Option<String> {
+    fn entry_of<'a>(map: &'a Node, name: &str) -> Option<&'a Entry> {
+        let Value::Map(entries) = &map.value else { return None };
+        entries.iter().find(|entry| *entry.key == *name)
+    }
+    let root = tree(text).ok()?;
+    let map = &entry_of(&root, section)?.node;
+    let (entry, mut text) = (entry_of(map, name)?, Text(text.chars().collect()));
+    let (start, end) = (entry.key_span.start, text.end_of(entry));
+
+    let range = if text.0.get(map.span.start) == Some(&'{') {
+        start..end + text.0.iter().skip(end).take_while(|&&c| c == ',' || c == ' ').count()
+    } else {
+        start - text.column(start)..(text.line_end(end) + 1).min(text.0.len())
+    };
+    text.0.get(range.clone())?;
+    text.0.drain(range);
+    Some(text.0.into_iter().collect())
 }
 
 /// Gives the key at `path` this value, making the mappings on the way.

@@ -40,7 +40,7 @@ pub(super) const WORKFLOW: &[Key] = &[
     key("after", Shape::Texts, "Workflows that must first pass for the same event and commit."),
     key("artifacts", Shape::Texts, "Files or directories kept after the run."),
     key("stop", Shape::Text, "Shell text run after the steps, whatever the outcome."),
-    key("attach", Shape::Text, "Shell text for an interactive attach. Accepted, and never run."),
+    key("attach", Shape::Text, "Shell text that knotless-run attach runs, in place of a shell."),
     key("steps", Shape::Steps, "Run in order. The first failure ends the run."),
 ];
 

@@ -1,10 +1,11 @@
 //! What must hold once every fault has healed and all work has ended.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use knotless_core::check::{Check, Event};
 use knotless_core::names::RefName;
 use knotless_core::oid::Oid;
+use knotless_core::report::Report;
 
 use crate::people::PullState;
 use crate::world::World;
@@ -43,6 +44,7 @@ impl World {
             .or_else(|| self.lost_deploy(seen))
             .or_else(|| self.unmerged_landing())
             .or_else(|| self.missing_log())
+            .or_else(|| self.misreported())
             .or_else(|| self.leftover_state());
         if let Some(violation) = found {
             self.checker.violated(violation);
@@ -88,6 +90,35 @@ impl World {
         let check = self.remote.checks().filter(|check| check.log_note.is_none()).find(is_missing)?;
         (!self.checker.may_lose_logs)
             .then(|| format!("the log of {} by {} is not on the remote", check.id, check.runner))
+    }
+
+    /// Only a fault may have an event told twice, and only a lost disk may have it never told.
+    fn misreported(&self) -> Option<String> {
+        if !self.machines.iter().all(|machine| machine.flags.reports) {
+            return None;
+        }
+        let mut counts = BTreeMap::<String, usize>::new();
+        self.events().iter().for_each(|event| *counts.entry(event.key()).or_default() += 1);
+        if let Some((key, _)) = counts.iter().find(|(_, count)| **count > 1 && self.checker.totals.faults == 0) {
+            return Some(format!("{key} was told twice"));
+        }
+
+        let told: HashSet<_> = self
+            .events()
+            .into_iter()
+            .filter_map(|event| if let Report::Check(check) = event { Some(&check.id) } else { None })
+            .collect();
+        let is_untold = |check: &&Check| !told.contains(&check.id);
+        let has_landed = |number| {
+            self.events()
+                .iter()
+                .any(|event| matches!(event, Report::Outcome(told) if told.pull == number && told.landed.is_some()))
+        };
+        let mut merged = (1..).zip(&self.people.pulls).filter(|(_, pull)| matches!(pull.state, PullState::Merged(_)));
+        let untold = self.remote.checks().find(is_untold).map(|check| check.id.to_string());
+        let untold = untold
+            .or_else(|| merged.find(|(number, _)| !has_landed(*number)).map(|(number, _)| format!("pull #{number}")));
+        untold.filter(|_| !self.checker.may_lose_logs).map(|what| format!("nobody was told of {what}"))
     }
 
     fn leftover_state(&self) -> Option<String> {

@@ -152,7 +152,9 @@ impl World {
             checks.max_by_key(|check| check.precedence()).is_some_and(|check| check.status == Status::Success)
         };
         latest(&workflow.name).is_some_and(|check| match check.cause {
-            Some(Kind::After) => !workflow.after.iter().all(has_passed),
+            Some(Kind::After) => {
+                self.checker.pushers_reruns.contains(&check.id.target) || !workflow.after.iter().all(has_passed)
+            }
             _ => check.status != Status::Success,
         })
     }

@@ -92,6 +92,11 @@ impl World {
         live.map(|(index, id, _)| (self.machines[index].name.to_string(), id.clone())).collect()
     }
 
+    /// Those whose sandboxes are there still, though they have ended.
+    pub fn kept(&self) -> Vec<CheckId> {
+        self.sandboxes().filter(|(.., sandbox)| !sandbox.is_live()).map(|(_, id, _)| id.clone()).collect()
+    }
+
     /// Every run that has been started, in order.
     pub fn runs(&self) -> &[Rc<RunOrder>] {
         &self.checker.runs
@@ -247,7 +252,8 @@ impl World {
     }
 
     pub(super) fn report(&mut self, index: usize, id: &CheckId, printed: u64) {
-        let Some(has_artifact) = self.sandbox(index, id).map(|sandbox| sandbox.has_artifact) else { return };
+        let facts = |sandbox: &mut Sandbox| (sandbox.has_artifact, sandbox.secrets.is_empty());
+        let Some((has_artifact, has_no_secrets)) = self.sandbox(index, id).map(facts) else { return };
         let length = self.machines[index].disk.logs.entry(id.clone()).or_default();
         *length += printed & !1;
         let progress = Progress {
@@ -256,6 +262,7 @@ impl World {
             timeline: Vec::new(),
             steps: Vec::new(),
             artifacts: has_artifact.then_some(1),
+            has_no_secrets,
             log_bytes: *length,
         };
         self.deliver(index, Input::Progress(id.clone(), Box::new(progress)));

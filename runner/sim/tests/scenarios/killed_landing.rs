@@ -108,7 +108,8 @@ fn a_batch_of_which_only_the_first_outcome_is_recorded_is_concluded() {
     let entry = world.ledger().queues()[MAIN][0].clone();
     let outcome = Outcome::Merged(world.parent(&world.tip("main")));
 
-    let conclude = Action::Conclude { pull: entry.pull, request: entry.request, runner: ONE.into(), outcome };
+    let conclude =
+        Action::Conclude { pull: entry.pull, request: entry.request, runner: ONE.into(), outcome, batch: None };
     world.request(conclude, Signer::named(ONE));
 
     assert!(matches!(world.pull(1), PullState::Merged(_)));

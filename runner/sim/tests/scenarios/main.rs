@@ -1,11 +1,13 @@
 //! The engine's decisions, each as a short story in the simulator. What git and the cluster really do is in `e2e`.
 
 mod backups;
+mod cancels;
 mod deploys;
 mod disk;
 mod ejections;
 mod filters;
 mod forged;
+mod holds;
 mod killed;
 mod killed_landing;
 mod landing;
@@ -14,6 +16,7 @@ mod maintainers;
 mod memory;
 mod pulls;
 mod remote;
+mod reports;
 mod reruns;
 mod resuming;
 mod runners;

@@ -129,6 +129,10 @@ impl Follower {
         Ok(true)
     }
 
+    pub fn is_at_line_start(&self) -> bool {
+        self.printer.is_at_line_start()
+    }
+
     pub fn end_line(&mut self) {
         self.printer.end_line();
     }

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use futures::future::BoxFuture;
 use knotless_core::board::Source;
-use knotless_core::cause::{Cause, Verdict};
+use knotless_core::cause::{Cause, Kind, Verdict};
 use knotless_core::check::{Check, CheckId, Event, Target};
 use knotless_core::names::SandboxName;
+use knotless_core::request::MAX_HOLD;
 use knotless_core::workflow::Workflow;
 use tempfile::TempDir;
 use tokio::signal::unix::{SignalKind, signal};
@@ -17,9 +19,9 @@ use tokio::sync::watch;
 use super::{LogPrinter, Snapshot};
 use crate::disk::Disk;
 use crate::driver::source::GitSource;
-use crate::executor::{Backend, SandboxFlags};
+use crate::executor::{Backend, Executor, SandboxFlags, attach};
 use crate::mirror::checkout::MirrorCheckout;
-use crate::run::{self, Outcome, RunContext, RunReporter, RunSpec, Signal};
+use crate::run::{self, Cleanup, Outcome, RunContext, RunReporter, RunSpec, Signal};
 use crate::util;
 
 /// Runs workflows from a temporary folder.
@@ -56,7 +58,7 @@ impl ScratchRunner {
     }
 
     /// As a pull would be run: with no secrets, and without the steps that are only for some refs.
-    pub async fn run(&self, snapshot: &Snapshot, workflow: &Workflow, reporter: &mut TerminalReporter) {
+    pub async fn run(&self, snapshot: &Snapshot, workflow: &Workflow, reporter: &mut TerminalReporter, hold: bool) {
         let archive = |name: &String| (name.clone(), self.scratch.path().join(util::digest(name)));
         let spec = RunSpec {
             check: reporter.check.id.clone(),
@@ -64,7 +66,7 @@ impl ScratchRunner {
             resumed: None,
             workflow: workflow.clone(),
             repository: snapshot.slug.clone(),
-            checkout: Box::new(snapshot.source()),
+            checkout: Arc::new(snapshot.source()),
             source: Source { commit: snapshot.commit.clone(), merge: None },
             secrets: BTreeMap::new(),
             cache: None,
@@ -79,8 +81,33 @@ impl ScratchRunner {
             Outcome::NoCheckout(cause) => cause.into(),
             Outcome::Dropped | Outcome::Left => Cause::Interrupted.into(),
         });
-        if let Some(cleanup) = cleanup {
-            cleanup.run().await;
+        let Some(mut cleanup) = cleanup else { return };
+        if hold && matches!(reporter.check.cause, Some(Kind::Step | Kind::Timeout)) {
+            reporter.note(&format!("{}; this is its sandbox, which is removed when you leave", reporter.check.reason));
+            if let Err(error) = Box::pin(self.visit(&spec.sandbox, &mut cleanup)).await {
+                reporter.note(&format!("{error:#}"));
+            }
+        }
+        cleanup.run().await;
+    }
+
+    async fn visit(&self, sandbox: &SandboxName, cleanup: &mut Cleanup) -> Result<()> {
+        let (flags, folder) = (self.context.backend.flags(), cleanup.folder().to_owned());
+        let terminal = async {
+            match flags.executor {
+                Executor::Kubernetes => Box::pin(attach::to_pod(&flags.cluster, sandbox)).await,
+                Executor::Docker => attach::to_container(sandbox).await,
+                Executor::Shell => attach::to_process(&folder).await,
+            }
+        };
+        // Not an interrupt, which is for whatever runs in that terminal.
+        let (mut terminate, mut hangup) = (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
+        tokio::select! {
+            left = terminal => left.map(drop),
+            never = cleanup.hold() => match never {},
+            () = tokio::time::sleep(MAX_HOLD) => bail!("the hold has ended"),
+            _ = terminate.recv() => Ok(()),
+            _ = hangup.recv() => Ok(()),
         }
     }
 

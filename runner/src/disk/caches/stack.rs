@@ -12,11 +12,12 @@ use std::path::{Path, PathBuf};
 use knotless_agent::protocol::MAX_LAYERS;
 use serde::{Deserialize, Serialize};
 
+use super::CacheOwner;
 use crate::format::{Format, Unreadable};
 
 const FORMAT: Format = Format { name: "knotless-run-cache", version: 1 };
 /// The line is written last, into this much room.
-pub const HEADER: usize = 256;
+pub const HEADER: usize = 1024;
 
 #[derive(Serialize, Deserialize)]
 pub struct Header {
@@ -24,11 +25,15 @@ pub struct Header {
     pub order: u64,
     pub id: Option<String>,
     pub under: Option<String>,
+    pub owner: Option<CacheOwner>,
 }
 
 impl Header {
-    pub fn write_into(&self, file: &File) -> io::Result<()> {
-        let mut line = FORMAT.encode(self).trim_ascii_end().to_vec();
+    pub fn write_into(mut self, file: &File) -> io::Result<()> {
+        if FORMAT.encode(&self).len() > HEADER {
+            self.owner = None;
+        }
+        let mut line = FORMAT.encode(&self).trim_ascii_end().to_vec();
         line.resize(HEADER - 1, b' ');
         line.push(b'\n');
         file.write_all_at(&line, 0)
@@ -48,7 +53,7 @@ impl Layer {
     fn open(path: PathBuf) -> Result<Option<Self>, Unreadable> {
         let Ok(mut file) = File::open(&path) else { return Ok(None) };
         let mut line = Vec::new();
-        let read = BufReader::new((&file).take(1024)).read_until(b'\n', &mut line);
+        let read = BufReader::new((&file).take(HEADER as u64)).read_until(b'\n', &mut line);
         read.and_then(|length| file.seek(SeekFrom::Start(length as u64))).map_err(|_| Unreadable::Foreign(1))?;
         let (size, inode) = file.metadata().map_or((0, 0), |metadata| (metadata.len(), metadata.ino()));
         Ok(Some(Self { path, header: FORMAT.decode(&line)?, file, size, inode }))

@@ -9,7 +9,7 @@ impl Fixture {
     /// With room for two caches.
     fn new() -> Self {
         let dir = tempfile::tempdir().unwrap();
-        Self(Disk::open(dir.path(), 0, 3000, &[]).unwrap(), dir)
+        Self(Disk::open(dir.path(), 0, 4500, &[]).unwrap(), dir)
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -28,7 +28,8 @@ impl Fixture {
         let mut incoming = self.0.incoming().unwrap();
         Caches::begin(&mut incoming).unwrap();
         incoming.append(&vec![order; size]).unwrap();
-        self.0.caches.promote(incoming, &self.path(name), order.into(), form)
+        let owner = CacheOwner { repository: "app".into(), workflow: "ci".into(), git_ref: name.into() };
+        self.0.caches.promote(incoming, Promotion { path: self.path(name), order: order.into(), owner }, form)
     }
 
     fn on_top_of(&self, name: &str) -> CacheForm {
@@ -96,7 +97,7 @@ fn nothing_is_evicted_for_one_that_cannot_fit() {
     caches.promote("b", 2).unwrap();
     let _lease = caches.lease("b");
 
-    caches.put("c", 3, 2000, &CacheForm::Bottom).unwrap_err();
+    caches.put("c", 3, 3000, &CacheForm::Bottom).unwrap_err();
 
     assert_eq!(caches.kept(), ["a", "b"]);
 }
@@ -170,7 +171,7 @@ fn a_layer_that_does_not_fit_beside_its_stack_must_be_whole() {
     let caches = Fixture::new();
     caches.promote("a", 1).unwrap();
 
-    assert_eq!(caches.put("a", 2, 2000, &caches.on_top_of("a")), Err(NotKept::MustBeWhole));
+    assert_eq!(caches.put("a", 2, 3000, &caches.on_top_of("a")), Err(NotKept::MustBeWhole));
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod job;
 mod manifest;
 mod pulls;
 mod reach;
+mod terminal;
 mod watch_cache;
 
 use std::path::Path;
@@ -27,6 +28,7 @@ pub use self::access::{Access, ApiError};
 pub use self::enforcement::{Enforcement, NOT_ENFORCED};
 use self::janitor::Janitor;
 pub use self::job::JobSandbox;
+pub(super) use self::terminal::attach_terminal;
 use self::watch_cache::WatchCache;
 use super::BackendConfig;
 

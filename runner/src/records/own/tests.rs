@@ -51,6 +51,8 @@ impl Setup {
             pending: Default::default(),
             sequence: None,
             draining: false,
+            no_queues: None,
+            unheeded: Default::default(),
         };
         let records = checks.iter().map(|&check| (check.id.target.commit.clone(), vec![check.clone()])).collect();
         let update = ChecksUpdate { base: base.cloned(), repository: None, records, profile };
@@ -226,6 +228,7 @@ async fn claims_are_swapped_only_from_what_is_there() {
 async fn requests_are_chained_in_one_push_and_read_in_slices() {
     let setup = Setup::new("sha1").await;
     let bulky = |pull| Action::Conclude {
+        batch: None,
         pull,
         request: String::new(),
         runner: "ci".into(),

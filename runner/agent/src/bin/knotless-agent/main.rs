@@ -5,6 +5,7 @@
 //! agent stdio DIR WORK SECS    as the runner's child, on standard input and output
 //! agent install DIR BYTES      put this fresh upload in place, then relay
 //! agent relay DIR              join standard input and output to the socket in DIR
+//! agent attach DIR             run a shell, or the workflow's `attach`, where a step would run
 //! ```
 //!
 //! After SECS without a word from the runner it ends every process of the run, and exits.
@@ -16,6 +17,7 @@ use std::{env, io};
 
 mod archive;
 mod artifacts;
+mod attach;
 mod cache;
 mod checkout;
 mod files;
@@ -57,6 +59,7 @@ fn run(args: &[&Path]) -> io::Result<()> {
             session::serve(&link, children, dir, work)
         }
         (Some("install"), [dir, size]) => relay::install(dir, number(size)?),
+        (Some("attach"), [dir]) => attach::run(dir),
         (Some("relay"), [dir]) => relay::relay(dir),
         _ => Err(io::Error::other("this program is started by knotless-run, not by hand")),
     }

@@ -1,14 +1,45 @@
 //! Which program runs a step's text.
 
 use std::path::Path;
+use std::process::Command;
+use std::{fs, io};
+
+use crate::files;
 
 /// They get `-e`, as a step with no `#!` line does.
 const SHELLS: [&str; 9] = ["sh", "ash", "bash", "dash", "ksh", "mksh", "rbash", "yash", "zsh"];
 
+pub struct Prepared {
+    pub command: Command,
+    /// The program that its `#!` line names.
+    pub named: Option<String>,
+}
+
+/// Writes the text to a file of about that name, since an argument holds at most 128 KiB.
+pub fn prepare(text: &str, shell: &Path, file: &Path) -> io::Result<Prepared> {
+    let words = interpreter(text.trim_start());
+    let (mut command, text, file) = match words.as_deref() {
+        Some([program, arguments @ ..]) => {
+            let mut command = Command::new(program);
+            command.args(arguments);
+            (command, text.trim_start(), file.to_owned())
+        }
+        _ => {
+            let mut command = Command::new(shell);
+            command.arg("-e");
+            (command, text, file.with_extension("sh"))
+        }
+    };
+    fs::write(&file, text)?;
+    files::set_mode(&file, 0o755)?;
+    command.arg(file);
+    Ok(Prepared { command, named: words.map(|words| words[0].to_owned()) })
+}
+
 /// The program and the arguments that go before the file's name, if the text names any.
 ///
 /// The kernel would pass all that follows the program as one argument, with which `#!/bin/bash -eu -o pipefail` fails.
-pub fn interpreter(script: &str) -> Option<Vec<&str>> {
+fn interpreter(script: &str) -> Option<Vec<&str>> {
     let line = script.strip_prefix("#!")?.lines().next()?.trim();
     let (program, rest) = line.split_once([' ', '\t']).unwrap_or((line, ""));
     let mut words = vec![Some(program).filter(|program| !program.is_empty())?];

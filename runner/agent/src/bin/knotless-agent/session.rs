@@ -14,7 +14,7 @@ use crate::link::Link;
 use crate::processes::Children;
 use crate::steps::Steps;
 use crate::workspace::Workspace;
-use crate::{artifacts, checkout, probe};
+use crate::{artifacts, attach, checkout, probe};
 
 pub fn serve(link: &Arc<Link>, children: Children, dir: &Path, work: &Path) -> io::Result<()> {
     let mut steps = Steps::new(link, children);
@@ -88,7 +88,7 @@ struct Session<'a> {
 
 impl<'a> Session<'a> {
     fn new(link: &'a Arc<Link>, dir: &Path, work: &Path, setup: Setup) -> io::Result<Self> {
-        let Setup { env, cache, artifacts, artifacts_token, origin_path, .. } = setup;
+        let Setup { env, cache, artifacts, artifacts_token, origin_path, attach, .. } = setup;
         let mut workspace = Workspace::new(dir, work, env)?;
         let site = Site {
             link: link.clone(),
@@ -101,6 +101,7 @@ impl<'a> Session<'a> {
             workspace.env.push(("KNOTLESS_ARTIFACTS_URL".to_owned(), format!("{url}{}", http::ARTIFACTS).into()));
             workspace.env.push(("KNOTLESS_ARTIFACTS_TOKEN".to_owned(), token.into()));
         }
+        attach::prepare(&workspace, attach)?;
         let cache = Cache::new(&workspace, cache);
         Ok(Self { link, workspace, cache, artifacts, origin: url + &origin_path })
     }

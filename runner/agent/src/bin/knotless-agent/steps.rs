@@ -5,7 +5,7 @@ use std::fs;
 use std::io::{self, PipeReader, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use knotless_agent::protocol::{Ending, Event, Exit, GRACE, Step};
@@ -17,8 +17,8 @@ use rustix::process::Pid;
 use crate::cache::Cache;
 use crate::link::Link;
 use crate::processes::{self, Children, Process};
+use crate::script::{self, Prepared};
 use crate::workspace::Workspace;
-use crate::{files, script};
 
 /// How much of a step's last output is searched for the cause of its failure.
 const TAIL: usize = 8 << 10;
@@ -85,28 +85,12 @@ impl<'a> Steps<'a> {
     /// `None` if the program of its `#!` line cannot be started, which is the step's own failure.
     fn spawn(&mut self, step: &Step, workspace: &Workspace) -> io::Result<Option<Pid>> {
         let failed = |error: io::Error| io::Error::other(format!("cannot start sh: {error}"));
-        let interpreter = script::interpreter(step.script.trim_start());
-        let (mut command, text, ending) = match interpreter.as_deref() {
-            Some([program, arguments @ ..]) => {
-                let mut command = Command::new(program);
-                command.args(arguments);
-                (command, step.script.trim_start(), "")
-            }
-            _ => {
-                let mut command = Command::new(&workspace.shell);
-                command.arg("-e");
-                (command, &*step.script, ".sh")
-            }
-        };
-
-        // A file, since an argument holds at most 128 KiB.
-        let script = workspace.dir.join(format!("step-{}{ending}", step.index + 1));
-        fs::write(&script, text).and_then(|()| files::set_mode(&script, 0o755)).map_err(failed)?;
+        let file = workspace.dir.join(format!("step-{}", step.index + 1));
+        let Prepared { mut command, named } = script::prepare(&step.script, &workspace.shell, &file).map_err(failed)?;
         // An earlier step may have removed it.
         fs::create_dir_all(&workspace.checkout).map_err(failed)?;
         let (output, input) = io::pipe()?;
         let spawned = command
-            .arg(script)
             .current_dir(&workspace.checkout)
             .envs(workspace.env.iter().map(|(name, value)| (name, value)))
             .envs(step.secrets.iter().map(|(name, value)| (name, OsStr::from_bytes(value))))
@@ -117,13 +101,13 @@ impl<'a> Steps<'a> {
             .process_group(0)
             .spawn();
 
-        match (spawned, interpreter) {
+        match (spawned, named) {
             (Ok(child), _) => {
                 self.pipes.push(output);
                 Ok(Some(Pid::from_child(&child)))
             }
-            (Err(error), Some(words)) => {
-                let line = format!("cannot start {}, which the step's #! line names: {error}\n", words[0]);
+            (Err(error), Some(program)) => {
+                let line = format!("cannot start {program}, which the step's #! line names: {error}\n");
                 self.link.send(Event::Output(line.into_bytes()));
                 Ok(None)
             }

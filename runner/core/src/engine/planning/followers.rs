@@ -48,7 +48,13 @@ pub fn join_late(cx: &mut Context, view: &View, state: &RepoState, plan: &mut Pl
 }
 
 /// The workflows of `plan` that were cancelled only for coming after those that are `renewed`, or after one another.
-pub fn to_revive(state: &RepoState, plan: &Plan, published: &[Check], mut renewed: Vec<String>) -> Vec<String> {
+pub fn to_revive(
+    state: &RepoState,
+    plan: &Plan,
+    published: &[Check],
+    mut renewed: Vec<String>,
+    is_allowed: impl Fn(&Planned) -> bool,
+) -> Vec<String> {
     let latest = |name: &str| state.board.latest(published, &plan.target, name);
     let left_out = state.left_out.get(&plan.target.git_ref).filter(|_| plan.target.event == Event::Push);
     let may_pass = |name: &String| match latest(name) {
@@ -59,12 +65,14 @@ pub fn to_revive(state: &RepoState, plan: &Plan, published: &[Check], mut renewe
     };
 
     let given = renewed.len();
-    while let Some(planned) = plan.workflows.iter().find(|Planned { workflow, rules, .. }| {
-        !renewed.contains(workflow)
-            && latest(workflow).is_some_and(|check| check.cause == Some(Kind::After))
-            && rules.after.iter().any(|name| renewed.contains(name))
-            && rules.after.iter().all(|name| renewed.contains(name) || may_pass(name))
-    }) {
+    while let Some(planned) =
+        plan.workflows.iter().filter(|planned| is_allowed(planned)).find(|Planned { workflow, rules, .. }| {
+            !renewed.contains(workflow)
+                && latest(workflow).is_some_and(|check| check.cause == Some(Kind::After))
+                && rules.after.iter().any(|name| renewed.contains(name))
+                && rules.after.iter().all(|name| renewed.contains(name) || may_pass(name))
+        })
+    {
         renewed.push(planned.workflow.clone());
     }
     renewed.split_off(given)

@@ -3,11 +3,13 @@
 use super::{Context, Known, Plan, Unknown, View, filters, followers, pull_plan};
 use crate::board::Source;
 use crate::check::{CheckId, Event, Target};
+use crate::ledger::{Asker, Rerun};
 use crate::plan::Planned;
 use crate::state::RepoState;
 
 /// Returns once the request is on the board, or has been turned down.
-pub fn plan(cx: &mut Context, view: &View, state: &mut RepoState, id: &CheckId) -> Known<()> {
+pub fn plan(cx: &mut Context, view: &View, state: &mut RepoState, rerun: &Rerun) -> Known<()> {
+    let Rerun { check: id, asker, .. } = rerun;
     let CheckId { target, workflow, attempt } = id;
     if !view.is_tip(target) {
         return ignore(cx, id, "its ref has moved since");
@@ -24,11 +26,19 @@ pub fn plan(cx: &mut Context, view: &View, state: &mut RepoState, id: &CheckId) 
     let published = view.published(cx, &target.commit)?;
     let latest = |name: &str| state.board.latest(&published.verified, target, name);
     let is_made = latest(workflow).is_some_and(|check| check.id.attempt >= *attempt && check.status.has_ended());
+    let may_deploy =
+        |name: &String| plan.workflows.iter().any(|planned| planned.workflow == *name && planned.rules.may_deploy);
+    let is_unguarded = !may_deploy(workflow) || latest(workflow).is_some_and(|check| check.unguarded);
+    // An attempt that is asked for in advance would keep a deploy waiting through a failure.
+    let is_next = *attempt
+        <= latest(workflow).map_or(1, |check| check.id.attempt.saturating_add(check.status.has_ended().into()));
 
     let revived = if is_made {
         Vec::new()
     } else {
-        followers::to_revive(state, &plan, &published.verified, vec![workflow.clone()])
+        // A deploy that a failed test has held back waits for a maintainer.
+        let is_allowed = |planned: &Planned| *asker == Asker::Maintainer || !planned.rules.may_deploy;
+        followers::to_revive(state, &plan, &published.verified, vec![workflow.clone()], is_allowed)
     };
     // What a runner that read the request sooner has revived is watched, in case that one dies.
     let unwatched = plan.workflows.iter().filter_map(|planned| {
@@ -40,6 +50,11 @@ pub fn plan(cx: &mut Context, view: &View, state: &mut RepoState, id: &CheckId) 
     let is_push = target.event == Event::Push;
     let never_run =
         if is_push && !is_made { filters::never_run(cx, view, state, &plan, workflow)? } else { Vec::new() };
+    if let Asker::Pusher(why) = asker
+        && (!(target.is_open_to_pushers() && is_unguarded && is_next) || never_run.iter().any(may_deploy))
+    {
+        return ignore(cx, id, &format!("only a maintainer may ask for that, and {why}"));
+    }
     plan.workflows.retain(|Planned { workflow: name, .. }| {
         name == workflow && !is_made
             || revived.contains(name)
@@ -55,7 +70,7 @@ pub fn plan(cx: &mut Context, view: &View, state: &mut RepoState, id: &CheckId) 
     for planned in &plan.workflows {
         match watched.iter().find(|id| id.workflow == planned.workflow) {
             Some(id) => plan.add(cx, state, planned, id.attempt, id.attempt - 1),
-            None if planned.workflow == *workflow => add_asked(cx, state, &plan, planned, id),
+            None if planned.workflow == *workflow => add_asked(cx, state, &plan, planned, rerun),
             None if never_run.contains(&planned.workflow) => plan.add(cx, state, planned, 1, 1),
             None => followers::revive(cx, state, &plan, &published.verified, planned),
         }
@@ -63,7 +78,9 @@ pub fn plan(cx: &mut Context, view: &View, state: &mut RepoState, id: &CheckId) 
     if is_made { ignore(cx, id, "that attempt has been made") } else { Ok(()) }
 }
 
-fn add_asked(cx: &Context, state: &mut RepoState, plan: &Plan, planned: &Planned, id: &CheckId) {
+fn add_asked(cx: &mut Context, state: &mut RepoState, plan: &Plan, planned: &Planned, rerun: &Rerun) {
+    let id = &rerun.check;
+    plan.add(cx, state, planned, id.attempt, id.attempt);
     for work in state.board.iter_mut() {
         if work.parked_by().is_some() && work.id().next() == *id {
             work.unpark();
@@ -71,9 +88,16 @@ fn add_asked(cx: &Context, state: &mut RepoState, plan: &Plan, planned: &Planned
         // Another runner's record may have told of this attempt before the request was read.
         if work.id() == id {
             work.asked_attempt = Some(id.attempt);
+            work.hold = rerun.hold;
+            if !work.is_started() {
+                work.without_secrets = rerun.asker != Asker::Maintainer;
+                work.check.unguarded =
+                    id.target.is_open_to_pushers() && (work.without_secrets || !work.rules.may_deploy);
+            } else if work.without_secrets && work.rules.may_deploy && rerun.asker == Asker::Maintainer {
+                cx.warn(&format!("{id} was started for a pusher, and so without secrets; rerun it once it has ended"));
+            }
         }
     }
-    plan.add(cx, state, planned, id.attempt, id.attempt);
 }
 
 fn plan_of(cx: &mut Context, view: &View, target: &Target) -> Known<Option<Plan>> {

@@ -166,11 +166,13 @@ impl Writer {
                 *why = text::line(why, 1500);
             }
         }
+        let batches = || state.queues.values().filter_map(|queue| queue.last.as_ref());
         let action = |(entry, outcome): &(Entry, Outcome)| Action::Conclude {
             pull: entry.pull,
             request: entry.request.clone(),
             runner: cx.settings.runner.clone(),
             outcome: outcome.clone(),
+            batch: batches().find(|batch| batch.members.contains(entry)).map(|batch| batch.commit.clone()),
         };
         let actions = outcomes.iter().map(action).collect();
         let repository = around.view.authority.repository().map(str::to_owned);
