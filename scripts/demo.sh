@@ -61,11 +61,12 @@ git config --global user.name Demo
 git config --global user.email demo@example.invalid
 git config --global user.signingkey "$DEMO/maintainer"
 ssh-keygen -q -t ed25519 -N '' -f maintainer
-(umask 077 && echo '{}' >secrets.json)
+(umask 077 && echo '{}' | tee secrets.json >hosts.json)
 git init -q --bare -b main hello.git
 
 say "Starting the runner"
-knotless-run hello.git --pulls --name demo --state-dir state --secrets secrets.json --disk-floor 100MiB "${flags[@]}" 2>runner.log &
+knotless-run hello.git --pulls --name demo --state-dir state --secrets secrets.json --hosts hosts.json \
+  --disk-floor 100MiB "${flags[@]}" 2>runner.log &
 RUNNER=$!
 until grep -qs watching runner.log; do
   kill -0 "$RUNNER" 2>/dev/null || die "the runner did not start: $(cat runner.log)"

@@ -96,7 +96,7 @@ fn only_what_changed_is_sent_back_on_a_new_branch_too() {
 
     saves
         .iter()
-        .for_each(|log| assert_eq!(log.lines_with(&["cache: saved", " B in", "only what changed"]), 1, "{log}"));
+        .for_each(|log| assert_eq!(log.lines_with(&["cache: saved 1.", " KiB in", "only what changed"]), 1, "{log}"));
     assert_eq!(cached.run("main", "ls kept; rm kept/*").step_lines(), ["large", "main", "old"]);
     assert_eq!(cached.run("topic", "ls kept").step_lines(), ["large", "main", "new"]);
 }

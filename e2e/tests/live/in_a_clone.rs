@@ -280,3 +280,22 @@ fn a_branchs_artifacts_are_never_those_of_a_batch_that_failed() {
 
     e2e::Text::from_file(&world.clone.join("got/listing")).says(&["README.md"]).lacks("bad");
 }
+
+#[test]
+fn a_pull_is_opened_with_a_title_alone() {
+    let world = ready(World::on_shell(), PASSES);
+    world.push("fix", [("a", "")]);
+
+    world.knotless_in_clone(&["pull", "open", "Mend the door"]).exits(0);
+
+    assert_eq!(world.knotless_in_clone(&["pull", "list"]).read(), "1\topen\tmain\tfix\tMend the door");
+}
+
+#[test]
+fn a_bare_word_that_git_takes_for_a_repository_is_still_watched() {
+    let world = World::on_shell().with_workflow("ci", PASSES);
+
+    run(world.watch_command(&["--once", "app"]).current_dir(world.root().join("acme")), b"").exits(0);
+
+    world.result(&world.tip("main"), "ci").passed();
+}

@@ -4,6 +4,8 @@ use e2e::{Outcome, PASSES, World};
 
 use crate::pulls::write_program;
 
+const DEPLOYS: &str = "on: push\nsteps: [{run: echo deployed, finish: true}]\n";
+
 /// Gives the hook's path.
 fn refuse_records(world: &World) -> String {
     let hook = format!("{}/hooks/pre-receive", world.url);
@@ -40,8 +42,8 @@ fn records_can_be_kept_in_another_repository() {
 }
 
 #[test]
-fn a_rerun_with_no_trust_file_is_refused_with_the_command_that_sets_it_up() {
-    let world = World::on_shell().with_workflow("ci", PASSES);
+fn a_rerun_of_a_deploy_with_no_trust_file_is_refused_with_the_command_that_sets_it_up() {
+    let world = World::on_shell().with_workflow("ci", DEPLOYS);
 
     let outcome = rerun(&world);
 
@@ -50,8 +52,8 @@ fn a_rerun_with_no_trust_file_is_refused_with_the_command_that_sets_it_up() {
 }
 
 #[test]
-fn a_rerun_signed_by_someone_who_is_no_maintainer_runs_nothing() {
-    let world = World::on_shell().with_trust(&["ci-1"]).with_workflow("ci", PASSES);
+fn a_rerun_of_a_deploy_signed_by_someone_who_is_no_maintainer_runs_nothing() {
+    let world = World::on_shell().with_trust(&["ci-1"]).with_workflow("ci", DEPLOYS);
     world.once(&[]).exits(0);
     world.git(&["config", "--global", "user.signingkey", &world.user.ssh_key("stranger")]);
 

@@ -9,7 +9,7 @@ use knotless_core::text;
 
 use super::naming::Repository;
 use super::refuse;
-use super::report::Subject;
+use super::subject::Subject;
 use super::terminal::remark;
 use crate::executor::{ClusterFlags, Executor, attach};
 

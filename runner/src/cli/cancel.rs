@@ -7,8 +7,8 @@ use knotless_core::text;
 
 use super::naming::Repository;
 use super::refuse;
-use super::report::Subject;
 use super::signer::Signing;
+use super::subject::Subject;
 use super::terminal::say;
 
 #[derive(Args)]

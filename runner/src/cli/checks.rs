@@ -13,8 +13,9 @@ use serde_json::Value;
 
 use self::logs::{Follower, LogReader};
 use super::naming::Repository;
-use super::report::{Outlook, Report, Subject};
+use super::report::Report;
 use super::session::Session;
+use super::subject::{Outlook, Subject};
 use super::terminal::{StatusLine, remark, say};
 use crate::flag_values;
 use crate::records::Fingerprint;

@@ -1,5 +1,7 @@
 //! A word that was meant as a command, which must not start a runner.
 
+use std::path::Path;
+
 use anyhow::{Result, bail};
 use knotless_core::text;
 
@@ -27,17 +29,20 @@ const SYNONYMS: [(&str, &str); 18] = [
     ("version", "--version"),
 ];
 
-/// `word` stands where a repository to watch does.
-pub fn refuse(word: &str, commands: &[&str]) -> Result<()> {
+/// `word` stands where a repository to watch does. Beside a runner's flags, one that is like no command is a folder that
+/// is out of reach for now.
+pub fn refuse(word: &str, commands: &[&str], has_flags: bool) -> Result<()> {
     let is_bare = !word.is_empty() && !word.starts_with('-') && !word.contains(['/', ':', '.']);
-    if !is_bare || is_address(word) {
+    // Git also takes a linked working tree, and a name without its `.git`.
+    let is_there = ["/.git", ".git"].iter().any(|end| Path::new(&format!("{word}{end}")).exists());
+    if !is_bare || is_there || is_address(word) {
         return Ok(());
     }
     let shown = text::line(word, 100);
     if commands.contains(&word) {
         bail!("a command comes first, before any flag or repository: knotless-run {shown} ...");
     }
-    let advice = meant(&word.to_lowercase(), commands).unwrap_or("--help");
+    let Some(advice) = meant(word, commands).or((!has_flags).then_some("--help")) else { return Ok(()) };
     bail!(
         "{shown} is no command, and no repository here; did you mean `knotless-run {advice}`?\n  to watch a folder that is yet to be made, write ./{shown}"
     )

@@ -19,6 +19,7 @@ mod secret;
 mod session;
 mod show;
 mod signer;
+mod subject;
 mod table;
 mod terminal;
 mod trust;
@@ -144,13 +145,19 @@ fn fail(error: &anyhow::Error) -> ExitCode {
 fn parse() -> Result<Cli> {
     let definition = Cli::command();
     let commands: Vec<_> = definition.get_subcommands().map(clap::Command::get_name).chain(["help"]).collect();
-    // Before clap, which would blame the flags of the command that was meant.
-    let first = std::env::args_os().nth(1).unwrap_or_default().to_string_lossy().into_owned();
-    if !commands.contains(&&*first) {
-        mistyped::refuse(&first, &commands)?;
-    }
-    let cli = Cli::parse();
-    cli.watch.repositories.iter().try_for_each(|word| mistyped::refuse(word, &commands))?;
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(answer) => {
+            // Clap would blame the flags of the command that was meant.
+            let first = std::env::args_os().nth(1).unwrap_or_default().to_string_lossy().into_owned();
+            if answer.use_stderr() && !commands.contains(&&*first) {
+                mistyped::refuse(&first, &commands, true)?;
+            }
+            answer.exit()
+        }
+    };
+    let has_flags = std::env::args_os().len() > cli.watch.repositories.len() + 1;
+    cli.watch.repositories.iter().try_for_each(|word| mistyped::refuse(word, &commands, has_flags))?;
     Ok(cli)
 }
 

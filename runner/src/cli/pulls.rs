@@ -100,6 +100,10 @@ impl Open {
             && Here::find().await.is_some_and(|here| !here.remotes.contains(first))
         {
             (self.title, self.branch, self.base) = (self.branch, self.base, self.repository.repository.take());
+            // No branch has a space in its name.
+            if self.branch.is_none() {
+                self.title = self.base.take_if(|word| word.contains(' '));
+            }
         }
         self
     }

@@ -12,9 +12,10 @@ use knotless_core::{plan, text};
 
 use super::naming::{Repository, pull_number};
 use super::refuse;
-use super::report::{Report, Subject};
+use super::report::Report;
 use super::session::Session;
 use super::signer::Signing;
+use super::subject::Subject;
 use super::terminal::{remark, say};
 use crate::flag_values::positive_duration;
 

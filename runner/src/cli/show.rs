@@ -17,9 +17,10 @@ use super::checks::print_logs;
 use super::naming::{OnePull, name};
 use super::pulls::state;
 use super::queue::present_batches;
-use super::report::{Report, Subject};
+use super::report::Report;
 use super::runs::ago;
 use super::session::Session;
+use super::subject::Subject;
 use super::terminal::{remark, say};
 use crate::util;
 

@@ -7,6 +7,7 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
+use knotless_core::check::CheckId;
 use knotless_core::record::{self, Record};
 use knotless_core::text;
 use knotless_core::trust::{self, Key, Trust};
@@ -15,7 +16,6 @@ use tokio::process::Command;
 
 use super::{Refusal, refuse};
 use crate::git::Call;
-use knotless_core::check::CheckId;
 
 #[derive(Args)]
 pub struct Signing {

@@ -11,6 +11,7 @@ use knotless_core::cause::Cause;
 use knotless_core::check::{Check, Event, Status};
 use knotless_core::workflow::{self, Parsed, Workflow};
 use knotless_core::{plan, text};
+use serde_json::Value;
 
 pub use self::scratch::{ScratchRunner, TerminalReporter};
 pub use self::snapshot::Snapshot;
@@ -18,7 +19,6 @@ use super::table::{Cell, Format, Table};
 use super::terminal::LogPrinter;
 use crate::executor::SandboxFlags;
 use crate::run::RunReporter;
-use serde_json::Value;
 
 #[derive(Args)]
 pub struct Try {

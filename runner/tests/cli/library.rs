@@ -4,7 +4,7 @@ use crate::{Desk, PASSES, says};
 
 fn options(desk: &Desk, executor: Executor) -> Options {
     let options = Options::new(executor).repository(desk.path("app").to_str().unwrap());
-    options.state_dir(desk.path("state")).secrets(desk.path("secrets.json")).once()
+    options.state_dir(desk.path("state")).secrets(desk.path("secrets.json")).hosts(desk.path("hosts.json")).once()
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -20,8 +20,10 @@ struct Desk(TempDir);
 impl Desk {
     fn new() -> Self {
         let desk = Self(tempfile::tempdir().unwrap());
-        desk.write("secrets.json", "{}");
-        fs::set_permissions(desk.path("secrets.json"), fs::Permissions::from_mode(0o600)).unwrap();
+        for name in ["secrets.json", "hosts.json"] {
+            desk.write(name, "{}");
+            fs::set_permissions(desk.path(name), fs::Permissions::from_mode(0o600)).unwrap();
+        }
         desk
     }
 
@@ -74,7 +76,7 @@ impl Desk {
     #[track_caller]
     fn once(&self, more: &str, status: i32) -> String {
         self.run(
-            &format!("--once --executor shell --secrets secrets.json --state-dir state --disk-floor 0 {more}"),
+            &format!("--once --executor shell --secrets secrets.json --hosts hosts.json --state-dir state --disk-floor 0 {more}"),
             status,
         )
     }

@@ -126,3 +126,16 @@ fn a_pushers_rerun_gets_no_secret_that_has_been_granted_since() {
 
     assert!(!world.result_of_attempt(&commit, "ci", 2).exposed);
 }
+
+#[test]
+fn a_rerun_and_its_cancel_that_are_read_together_run_nothing() {
+    let mut world = ready(PASSES);
+    world.once(ONE);
+    let commit = world.tip("main");
+
+    world.rerun_as(Signer::NOBODY, Target::push(MAIN, &commit), "ci", None);
+    world.cancel(&world.check(&commit, "ci").id.next(), Signer::NOBODY);
+    world.once(ONE);
+
+    assert_eq!((world.statuses(&commit, "ci"), world.runs().len()), (vec![Status::Success, Status::Cancelled], 1));
+}
