@@ -18,6 +18,7 @@
 #   cluster.sh image NAME ROOTFS [USER]   make an image of a folder, on every untainted node
 #   cluster.sh publish NAME          put the busybox image in the registry as NAME; prints its full name
 #   cluster.sh debian                put lab.invalid/debian:1 (git, make, bash, curl) on those nodes
+#   cluster.sh redis                 the same for lab.invalid/redis:1
 #   cluster.sh archive IMAGE         print the path of a built-in image's archive, for `docker load`
 #   cluster.sh kubectl ARGS...       kubectl as the admin
 #
@@ -59,7 +60,7 @@ main() {
   install) install_packages "$@" ;;
   up | down) need_root && locked "$SLOT" "$command" "$@" ;;
   lease | archive | node-enter | node-init) need_root && "${command/-/_}" "$@" ;;
-  image | publish | debian | node-up | node-firewall | node-memory | node-kill | node-remove | api-restart)
+  image | publish | debian | redis | node-up | node-firewall | node-memory | node-kill | node-remove | api-restart)
     need_root
     [[ -f $KUBECONFIG ]] || die "no cluster is up in slot $SLOT; run: $0 up"
     "${command/-/_}" "$@"

@@ -12,7 +12,7 @@ stage() { printf '\n== %s (at %ss)\n' "$*" "$SECONDS"; }
 stage "Installing"
 ((EUID == 0)) || die "the live tests need root; without it, run: cargo test --workspace --exclude e2e"
 need_rust rustfmt clippy
-need_packages git:git ssh-keygen:openssh-client cc:build-essential shellcheck:shellcheck curl:curl jq:jq \
+need_packages git:git git-lfs:git-lfs ssh-keygen:openssh-client cc:build-essential shellcheck:shellcheck curl:curl jq:jq \
   systemd-nspawn:systemd-container systemd-analyze:systemd chromium:chromium \
   readelf:binutils openssl:openssl setpriv:util-linux mount:mount faketime:faketime script:bsdutils
 scripts/cluster.sh install

@@ -73,8 +73,10 @@ impl Cluster {
     /// The name by which the nodes can get `image`.
     pub fn image(&self, image: Image) -> &'static str {
         let Some(lab) = &self.lab else { return image.public_name() };
-        if let Image::Debian = image {
-            lab.script(&["debian"]);
+        match image {
+            Image::Debian => drop(lab.script(&["debian"])),
+            Image::Redis => drop(lab.script(&["redis"])),
+            _ => {}
         }
         image.local_name()
     }

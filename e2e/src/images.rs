@@ -1,4 +1,4 @@
-//! The four images that the tests use.
+//! The images that the tests use.
 
 use std::sync::LazyLock;
 use std::time::Instant;
@@ -18,15 +18,18 @@ pub enum Image {
     /// With git, make, bash and curl.
     Debian,
     NoShell,
+    /// With `redis-server` and `redis-cli`.
+    Redis,
 }
 
 /// On any cluster but the local one, in the order of [`Image`].
-pub(crate) static PUBLIC_NAMES: LazyLock<[String; 4]> = LazyLock::new(|| {
+pub(crate) static PUBLIC_NAMES: LazyLock<[String; 5]> = LazyLock::new(|| {
     [
         ("BUSYBOX", "busybox:1.37"),
         ("NONROOT", "curlimages/curl:8.10.1"),
         ("DEBIAN", "buildpack-deps:bookworm"),
         ("NO_SHELL", "hello-world:linux"),
+        ("REDIS", "redis:7-alpine"),
     ]
     .map(|(kind, default)| variable(&format!("KNOTLESS_E2E_IMAGE_{kind}")).unwrap_or(default.to_owned()))
 });
@@ -38,6 +41,7 @@ impl Image {
             Self::NonRoot => "lab.invalid/busybox-nonroot:1",
             Self::Debian => "lab.invalid/debian:1",
             Self::NoShell => "lab.invalid/no-shell:1",
+            Self::Redis => "lab.invalid/redis:1",
         }
     }
 

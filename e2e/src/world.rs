@@ -151,6 +151,10 @@ impl World {
         self.root().join("etc/tenant.kubeconfig")
     }
 
+    pub fn is_on_kubernetes(&self) -> bool {
+        matches!(self.executor, Executor::Kubernetes(_))
+    }
+
     #[track_caller]
     pub fn namespace(&self) -> &Namespace {
         let Executor::Kubernetes(namespace) = &self.executor else { panic!("this world is not on Kubernetes") };

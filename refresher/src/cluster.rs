@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
 use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
 use k8s_openapi::serde::de::DeserializeOwned;
 use knotless_host::kubeconfig::{self, Loaded, ServerClock};
-use knotless_host::permissions::{NEEDED, Permission};
+use knotless_host::permissions::{FOR_SERVICES, NEEDED, Permission};
 use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client};
 use secrecy::SecretString;
@@ -46,7 +46,12 @@ impl Cluster {
         self.apply::<ServiceAccount>(json!({"automountServiceAccountToken": false})).await?;
         let rule =
             |need: &Permission| json!({"apiGroups": [need.group], "resources": [need.resource], "verbs": need.verbs});
-        self.apply::<Role>(json!({"rules": NEEDED.iter().map(rule).collect::<Vec<_>>()})).await?;
+        let role = |more: Option<_>| json!({"rules": NEEDED.iter().chain(more).map(rule).collect::<Vec<_>>()});
+        // Nobody can grant what they do not hold, and that must not cost the runner its token.
+        if let Err(refusal) = self.apply::<Role>(role(Some(&FOR_SERVICES))).await {
+            self.apply::<Role>(role(None)).await?;
+            tracing::warn!("the runner may not read its services' output ({}): {refusal:#}", FOR_SERVICES.resource);
+        }
         self.apply::<RoleBinding>(json!({
             "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": ACCOUNT},
             "subjects": [{"kind": "ServiceAccount", "name": ACCOUNT, "namespace": self.namespace}],

@@ -11,6 +11,7 @@ use knotless_core::units::{parse_duration, parse_size};
 
 use crate::executor::{Executor, SandboxFlags};
 use crate::flag_values::{address, log_size, positive_duration, positive_seconds};
+use crate::mirror::AddressPattern;
 use crate::{http, util};
 
 /// What [`watch`](crate::watch()) is to do. Whatever is not set has the command line's default.
@@ -97,6 +98,9 @@ pub struct WatchFlags {
     /// With one REPO: another repository in which to keep its records
     #[arg(long, value_name = "URL")]
     pub records: Option<String>,
+    /// Addresses that submodules may have besides the watched repositories, such as 'https://example.org/team/*'
+    #[arg(long, value_name = "PATTERN")]
+    pub allow_submodule: Vec<AddressPattern>,
     /// The most that one cache, all caches together, or one run's artifacts may take
     #[arg(long, value_name = "SIZE", default_value = "10GiB", value_parser = parse_size)]
     pub cache_max: u64,

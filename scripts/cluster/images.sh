@@ -4,7 +4,7 @@
 BASE_IMAGES=(lab.invalid/{pause,busybox,busybox-nonroot,no-shell}:1)
 
 archive() { # IMAGE
-  [[ " ${BASE_IMAGES[*]} lab.invalid/debian:1 " == *" ${1:-} "* ]] || die "'${1:-}' is not a built-in image"
+  [[ " ${BASE_IMAGES[*]} lab.invalid/debian:1 lab.invalid/redis:1 " == *" ${1:-} "* ]] || die "'${1:-}' is not a built-in image"
   local name=${1#*/}
   name=${name%:*}
   [[ -f $CACHE/$name.tar ]] || locked "$name" build_image "$name"
@@ -19,6 +19,7 @@ build_image() ( # NAME
   chmod 755 "$root"
   case $1 in
   debian) debian_root "$root" ;;
+  redis) busybox_root "$root" && add_redis "$root" && command='["redis-server"]' ;;
   no-shell) install -D /bin/busybox "$root/bin/true" && command='["/bin/true"]' ;;
   pause) busybox_root "$root" && command='["/bin/sleep","infinity"]' ;;
   busybox-nonroot) busybox_root "$root" && user=65534:65534 ;;
@@ -34,6 +35,15 @@ busybox_root() ( # FOLDER
   cp /bin/busybox "$1/bin/"
   for applet in $(/bin/busybox --list); do [[ $applet == busybox ]] || ln -s busybox "$1/bin/$applet"; done
   printf 'root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/tmp:/bin/sh\n' >"$1/etc/passwd"
+)
+
+# Debian's server is the same program as its checker, under another name.
+add_redis() ( # FOLDER
+  umask 022
+  local library
+  install -D /usr/bin/redis-check-rdb "$1/bin/redis-server"
+  install -D /usr/bin/redis-cli "$1/bin/redis-cli"
+  for library in $(ldd "$1"/bin/redis-* | grep -o '/[^ ]*\.so[^ ]*' | sort -u); do install -D "$library" "$1$library"; done
 )
 
 debian_root() { # FOLDER
@@ -77,15 +87,18 @@ publish() { # NAME
   echo "$NET.1:15000/$1"
 }
 
-debian() {
-  archive lab.invalid/debian:1 >/dev/null
-  locked "$SLOT" add_debian
+debian() { on_demand debian; }
+redis() { on_demand redis; }
+
+on_demand() { # NAME
+  archive "lab.invalid/$1:1" >/dev/null
+  locked "$SLOT" add_image "$1"
 }
 
-add_debian() {
-  [[ ! -e $LAB/images/debian.tar ]] || return 0
-  import_everywhere "$CACHE/debian.tar"
-  ln -s "$CACHE/debian.tar" "$LAB/images/debian.tar"
+add_image() { # NAME
+  [[ ! -e $LAB/images/$1.tar ]] || return 0
+  import_everywhere "$CACHE/$1.tar"
+  ln -s "$CACHE/$1.tar" "$LAB/images/$1.tar"
 }
 
 # A tainted node is one test's own: it comes and goes at any moment, and should start fast.

@@ -6,7 +6,7 @@ KUBERNETES_VERSION=1.34.3
 # PROGRAM:PACKAGE. Going by the program keeps us from replacing a Docker or containerd that came from elsewhere.
 CLUSTER_NEEDS=(containerd:containerd runc:runc /usr/lib/cni/bridge:containernetworking-plugins etcd:etcd-server
   docker-registry:docker-registry iptables:iptables ip:iproute2 openssl:openssl)
-TESTS_NEED=(dockerd:docker.io mmdebstrap:mmdebstrap git:git ssh-keygen:openssh-client)
+TESTS_NEED=(dockerd:docker.io mmdebstrap:mmdebstrap git:git ssh-keygen:openssh-client redis-cli:redis-tools)
 
 missing_packages() { # PROGRAM:PACKAGE...
   local need

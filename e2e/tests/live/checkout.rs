@@ -1,7 +1,9 @@
 //! What a step finds in `/work`.
 
+mod lfs;
 mod like_a_clone;
 mod origin;
+pub mod submodules;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -95,7 +97,8 @@ fn the_log_says_that_submodules_are_not_fetched() {
     let library = world.another_repo("library");
     world.git(&["-c", "protocol.file.allow=always", "submodule", "add", "-q", &library.url, "library"]);
 
-    passes(&world, &one_step("test ! -e library/README.md"), &[]).says(&["submodule"]);
+    passes(&world, &one_step("test ! -e library/README.md"), &[])
+        .says(&["submodules are not fetched: library", "submodules: true"]);
 }
 
 #[test]
@@ -104,7 +107,7 @@ fn the_log_says_that_lfs_files_are_not_fetched() {
     world.write(".gitattributes", "*.bin filter=lfs diff=lfs merge=lfs -text\n");
     world.write("big.bin", "a pointer\n");
 
-    passes(&world, &one_step("test -f big.bin"), &[]).says(&["LFS"]);
+    passes(&world, &one_step("test -f big.bin"), &[]).says(&["LFS", "lfs: true"]);
 }
 
 #[test]

@@ -9,14 +9,19 @@ const COMPLAINT: &[&str] = &["clock is 30h00m ahead of the API server's"];
 
 fn thirty_hours_ahead() -> World {
     let mut world = World::on_kubernetes();
+    set_ahead(&mut world, "+30h");
+    world
+}
+
+/// For all that the runner's host starts from now on.
+pub fn set_ahead(world: &mut World, offset: &str) {
     // Not the command itself, which would stand between the test and the runner's signals.
     let library = run(world.host.command("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]), b"").read();
     world.host.set("LD_PRELOAD", library);
-    world.host.set("FAKETIME", "+30h");
+    world.host.set("FAKETIME", offset);
     for switch in ["FAKETIME_DONT_FAKE_MONOTONIC", "FAKETIME_DISABLE_SHM", "NO_FAKE_STAT"] {
         world.host.set(switch, "1");
     }
-    world
 }
 
 #[test]

@@ -4,7 +4,7 @@ mod checks;
 mod commands;
 mod ejections;
 mod forged;
-mod gitea;
+pub mod gitea;
 mod hook;
 mod killed;
 mod landing;

@@ -9,22 +9,9 @@ use e2e::{GATE, Process, Signal, World, lab, one_step, wait_until};
 use serde_json::json;
 
 use crate::granting::{grant, passed};
-use crate::support::{held, is_retried, name_of, pushed};
+use crate::support::{held, is_retried, name_of, pushed, under_both};
 
 const SECRET: &str = "hunter2-of-the-operator";
-
-/// Makes each of these functions a test under Kubernetes and one under Docker.
-macro_rules! under_both {
-    ($($test:ident,)*) => {
-        mod kubernetes {
-            $(#[test] fn $test() { super::$test(&e2e::World::on_kubernetes()); })*
-        }
-        mod docker {
-            $(#[test] fn $test() { e2e::needs!(Docker); super::$test(&e2e::World::on_docker()); })*
-        }
-    };
-}
-use under_both;
 
 under_both! {
     a_step_goes_on_across_a_kill,

@@ -72,3 +72,16 @@ pub fn with_image(image: &str, script: &str) -> String {
 pub fn name_of(object: &serde_json::Value) -> &str {
     object["metadata"]["name"].as_str().unwrap()
 }
+
+/// Makes each of these functions a test under Kubernetes and one under Docker.
+macro_rules! under_both {
+    ($($test:ident,)*) => {
+        mod kubernetes {
+            $(#[test] fn $test() { super::$test(&e2e::World::on_kubernetes()); })*
+        }
+        mod docker {
+            $(#[test] fn $test() { e2e::needs!(Docker); super::$test(&e2e::World::on_docker()); })*
+        }
+    };
+}
+pub(crate) use under_both;

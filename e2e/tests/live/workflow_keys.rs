@@ -110,3 +110,48 @@ fn a_pull_and_a_batch_are_told_their_number_base_and_commit() {
     assert_eq!(pull_passed(&world, &pull, "ci").step_lines(), [format!("1 {base} refs/heads/change")]);
     assert_eq!(passed(&world, &land(&world, &pull), "ci").step_lines(), [format!("1 {base} refs/heads/main")]);
 }
+
+#[test]
+fn a_steps_env_wins_over_the_workflows_and_ends_with_the_step() {
+    let world = World::on_shell();
+    let steps = r#"[{run: 'echo "$A|$B"', env: {A: "step's $(id)", B: 010}}, {run: 'echo "$A|${B-unset}"'}]"#;
+
+    let log = crate::support::passes(&world, &format!("on: push\nenv: {{A: all}}\nsteps: {steps}"), &[]);
+
+    assert_eq!(log.step_lines(), ["step's $(id)|010", "all|unset"]);
+}
+
+#[test]
+fn a_step_is_told_its_event_workflow_and_attempt_unless_the_workflow_has_its_own() {
+    let shows =
+        "on: [push, pull]\nsteps: [{run: echo $KNOTLESS_RUN_EVENT $KNOTLESS_RUN_WORKFLOW $KNOTLESS_RUN_ATTEMPT}]";
+    let world = World::on_shell().with_trust(&["ci-1"]);
+    let _runner = world.start(crate::pulls::PULLS);
+    let commit =
+        push_workflows(&world, &[("ci", shows), ("own", &format!("env: {{KNOTLESS_RUN_EVENT: mine}}\n{shows}"))]);
+    assert_eq!(passed(&world, &commit, "ci").step_lines(), ["push ci 1"]);
+    assert_eq!(passed(&world, &commit, "own").step_lines(), ["mine own 1"]);
+
+    world.push("change", [("a", "")]);
+    let pull = open_pull(&world, "change");
+    assert_eq!(pull_passed(&world, &pull, "ci").step_lines(), ["pull ci 1"]);
+    crate::pulls::Pulls::queue(&*world, &pull);
+    crate::pulls::Pulls::wait_for_merge(&*world, &pull);
+    world.checks_command(&["--queue", "main", "--workflow", "ci", "--log"]).stdout.says(&["batch ci 1\n"]);
+}
+
+#[test]
+fn excludes_leave_out_a_branch_and_a_path() {
+    let world = World::on_shell();
+    let on = r#"{push: {refs: ["*", "!wip/*"], paths: ["**", "!docs/**", docs/api.md]}}"#;
+    world.push_workflow("ci", &PASSES.replacen("{push: }", on, 1));
+    world.once(&[]).exits(0);
+    let is_checked = |branch, file| {
+        let commit = world.push(branch, [(file, "text")]);
+        world.once(&[]).exits(0);
+        !world.attempts(&commit, "ci").is_empty()
+    };
+
+    assert!(!is_checked("main", "docs/guide.md") && !is_checked("wip/a", "code"));
+    assert!(is_checked("main", "docs/api.md") && is_checked("topic", "code"));
+}

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// Changes with any change to this file or to the frames. A runner also meets older agents, given by `--agent` or
 /// left by the build before it, so a new message goes at the end of its enum, and a new field at the end of its message.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 /// From TERM to KILL, for a step that is timed out or cancelled.
 pub const GRACE: Duration = Duration::from_secs(10);
 /// On one whole cache.
@@ -49,6 +49,8 @@ pub enum Command {
     Answered {
         id: u64,
     },
+    /// Wait a moment for any of these ports of the sandbox's loopback to take a connection. Answered by [`Event::Open`].
+    AwaitPorts(Vec<u16>),
 }
 
 /// From the agent to the runner, which must not trust it.
@@ -89,6 +91,8 @@ pub enum Event {
     },
     /// Nobody waits for that answer any more.
     Withdrawn,
+    /// The awaited ports that have taken a connection, which may be none.
+    Open(Vec<u16>),
 }
 
 /// One request of git's smart HTTP protocol, to `git-upload-pack`.
@@ -154,6 +158,8 @@ pub struct Step {
     pub secrets: Vec<(String, Vec<u8>)>,
     /// Runs even after a failure or a cancel, and is not cancelled itself.
     pub always: bool,
+    /// Over that of the [`Setup`].
+    pub env: Vec<(String, String)>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

@@ -42,6 +42,16 @@ pub enum Cause {
     NotTaken(Vec<String>, Duration),
     #[error("cannot pull the image {image}: {message}")]
     Image { image: String, message: String },
+    #[error("cannot pull the image {image} of the service {service}: {message}")]
+    ServiceImage { service: String, image: String, message: String },
+    #[error("the service {service} {what}")]
+    Service { service: String, what: String },
+    #[error("the workflow has services, which need --executor kubernetes or --executor docker")]
+    ServicesOnHost,
+    #[error("cannot fetch {what}: {why}")]
+    NotFetched { what: String, why: String },
+    #[error("cannot fetch {what} for now: {why}")]
+    Unreachable { what: String, why: String },
     #[error("the image {image} has no `{tool}`, which the runner needs in it")]
     MissingTool { image: String, tool: String },
     #[error("not started within {} (--start-timeout): {waiting}", show_duration(*.limit))]
@@ -129,9 +139,14 @@ impl Cause {
             Self::OutOfMemory(_) => Kind::Memory,
             Self::OverDisk(_) => Kind::DiskLimit,
             Self::Conflict { .. } => Kind::Conflict,
-            Self::BrokenWorkflow(_) | Self::SharedStep { .. } | Self::UnknownSize { .. } => Kind::Workflow,
+            Self::BrokenWorkflow(_) | Self::SharedStep { .. } | Self::UnknownSize { .. } | Self::ServicesOnHost => {
+                Kind::Workflow
+            }
             Self::NoRunner(_) | Self::NotTaken(..) => Kind::NoRunner,
-            Self::Image { .. } | Self::MissingTool { .. } => Kind::Image,
+            Self::Image { .. } | Self::ServiceImage { .. } | Self::MissingTool { .. } => Kind::Image,
+            Self::Service { .. } => Kind::Service,
+            Self::NotFetched { .. } => Kind::Checkout,
+            Self::Unreachable { .. } => Kind::Unreachable,
             Self::StartTimeout { .. } => Kind::StartTimeout,
             Self::Refused { .. } => Kind::Refused,
             Self::Token => Kind::Token,
@@ -169,6 +184,9 @@ pub enum Kind {
     Workflow,
     NoRunner,
     Image,
+    Service,
+    Checkout,
+    Unreachable,
     StartTimeout,
     Refused,
     Token,
@@ -205,7 +223,7 @@ impl Kind {
 
     /// The run was broken from outside, so a second attempt may well pass.
     pub fn is_accident(self) -> bool {
-        matches!(self, Self::Evicted | Self::NodeLost | Self::RunnerStopped | Self::RunnerLost)
+        matches!(self, Self::Evicted | Self::NodeLost | Self::Unreachable | Self::RunnerStopped | Self::RunnerLost)
     }
 
     /// No commit can bring it about, so it never counts against a pull.
@@ -214,7 +232,7 @@ impl Kind {
             self,
             Self::StartTimeout | Self::Refused | Self::Token | Self::Policy | Self::Deleted | Self::NodeLost
         );
-        let is_the_runners = matches!(self, Self::RunnerStopped | Self::RunnerLost);
+        let is_the_runners = matches!(self, Self::RunnerStopped | Self::RunnerLost | Self::Unreachable);
         // The attempt that follows a crowded one is what tells.
         is_the_clusters || is_the_runners || self == Self::Crowded || self.status() == Status::Cancelled
     }

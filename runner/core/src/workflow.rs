@@ -1,13 +1,19 @@
 //! Workflow files, read into typed values. `docs/reference/workflows.md` describes the format.
 
 mod bashisms;
+mod checkout;
+mod env;
+mod foreign;
 mod keys;
+mod matrix;
 mod names;
 mod patterns;
 mod problem;
 mod reader;
 mod root;
+mod schedule;
 mod schema;
+mod services;
 mod siblings;
 mod steps;
 mod triggers;
@@ -17,10 +23,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use crate::yaml::{MAX_ALIASES, MAX_DEPTH, MAX_EXPANDED_BYTES};
+pub use checkout::{CheckoutOptions, History};
+pub use matrix::{MAX_CELLS, MAX_CELLS_IN_ALL, answers_to, meant_by};
 pub use names::{RUN_VARIABLES, check_variable_name};
 pub use patterns::{MAX_PATTERN_BYTES, PathPatterns, RefPatterns};
 pub use problem::{Problem, Severity};
+pub use schedule::Schedule;
 pub use schema::json_schema;
+pub use services::{MAX_SERVICES, Service};
 pub use siblings::parse_all;
 
 /// Where a commit keeps its workflows.
@@ -36,6 +46,7 @@ pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Workflow {
+    /// Of a matrix's cell, with its values: `ci (3.12, pg)`.
     pub name: String,
     pub on: Triggers,
     pub image: Option<String>,
@@ -46,9 +57,11 @@ pub struct Workflow {
     pub env: Vec<(String, String)>,
     pub secrets: Vec<String>,
     pub cache: Vec<String>,
-    pub history: History,
+    pub checkout: CheckoutOptions,
+    pub services: Vec<Service>,
     pub queue_first: bool,
     pub superseded: Superseded,
+    /// A workflow with a matrix stands here as all of its cells.
     pub after: Vec<String>,
     pub artifacts: Vec<String>,
     pub stop: Option<String>,
@@ -62,6 +75,7 @@ pub struct Triggers {
     pub push: Option<Trigger>,
     pub pull: Option<Trigger>,
     pub asked: Option<Trigger>,
+    pub schedule: Option<Schedule>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -69,15 +83,6 @@ pub struct Trigger {
     /// For a pull, its `base`.
     pub refs: RefPatterns,
     pub paths: Option<PathPatterns>,
-}
-
-/// How much history a checkout holds.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub enum History {
-    /// All while it is small. Past that, git fetches old files when it needs them.
-    #[default]
-    Auto,
-    Full,
 }
 
 /// What a newer run on the same ref or pull does to an older one.
@@ -96,6 +101,8 @@ pub struct Step {
     pub action: Action,
     pub timeout: Duration,
     pub refs: Option<RefPatterns>,
+    /// Over the workflow's.
+    pub env: Vec<(String, String)>,
     /// All the workflow's where the step does not say.
     pub secrets: Vec<String>,
     pub finish: bool,
@@ -114,14 +121,14 @@ pub enum Action {
     Uses { step: String, with: Vec<(String, String)> },
 }
 
-/// What came of reading one file.
+/// What came of reading one file, or one cell of its matrix.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Parsed {
     pub name: String,
     pub file: String,
     /// `None` exactly when one of the problems is an error.
     pub workflow: Option<Workflow>,
-    /// In order of line.
+    /// In order of line. Of a matrix, the first cell has them all.
     pub problems: Vec<Problem>,
 }
 
@@ -131,9 +138,10 @@ pub fn is_workflow_file(file_name: &str) -> bool {
     !base.starts_with('.') && name_of(base) != base
 }
 
-/// Reads one file, judged without its siblings. `file` is its path for messages, and its stem is the name.
+/// Reads one file, judged without its siblings. `file` is its path for messages, and its stem is the name. Of a matrix
+/// it gives the first cell.
 pub fn parse(file: &str, bytes: &[u8]) -> Parsed {
-    root::Draft::read(file, bytes).finish()
+    root::Draft::read(file, bytes).finish().swap_remove(0)
 }
 
 fn base_name(file: &str) -> &str {

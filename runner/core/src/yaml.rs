@@ -92,12 +92,12 @@ pub(crate) fn quoted(text: &str) -> String {
     }
 }
 
-/// The known word that `word` is most like.
+/// The known word that `word` is a slip for: one letter off in three, and two at most.
 pub(crate) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word: String = word.chars().take(60).flat_map(char::to_lowercase).collect();
-    let likeness =
-        |other: &str| strsim::normalized_damerau_levenshtein(&word, other) + strsim::jaro_winkler(&word, other);
-    known.into_iter().map(|other| (likeness(other), other)).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, other)| other)
+    let distances = known.into_iter().map(|other| (strsim::damerau_levenshtein(&word, &other.to_lowercase()), other));
+    let is_close = |(distance, other): &(usize, &str)| *distance <= (other.len().min(word.len()) / 3).min(2);
+    distances.filter(is_close).min_by_key(|(distance, _)| *distance).map(|(_, other)| other)
 }
 
 /// The message for a key that is not one of `known`.
@@ -105,10 +105,8 @@ pub(crate) fn unknown_key(key: &str, known: &[&str]) -> String {
     if key.contains(':') {
         return format!("unknown key {}; a plain space must follow the colon after a key", quoted(key));
     }
-    let nearest = nearest(key, known.iter().copied()).unwrap_or_default();
-    if strsim::damerau_levenshtein(&key.chars().take(60).collect::<String>().to_lowercase(), nearest) <= 2 {
-        format!("unknown key {}; did you mean {nearest:?}?", quoted(key))
-    } else {
-        format!("unknown key {}; the nearest is {nearest:?} (known here: {})", quoted(key), known.join(", "))
+    match nearest(key, known.iter().copied()) {
+        Some(nearest) => format!("unknown key {}; did you mean {nearest:?}?", quoted(key)),
+        None => format!("unknown key {} (known here: {})", quoted(key), known.join(", ")),
     }
 }

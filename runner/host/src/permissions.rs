@@ -1,4 +1,4 @@
-//! All that the runner may do in its namespace. The refresher grants this list, and `doctor` checks it.
+//! All that the runner may do in its namespace. The refresher grants it, and `doctor` checks it.
 
 pub const NEEDED: &[Permission] = &[
     Permission { group: "batch", resource: "jobs", verbs: &["create", "get", "list", "watch", "patch", "delete"] },
@@ -8,6 +8,9 @@ pub const NEEDED: &[Permission] = &[
     Permission { group: "networking.k8s.io", resource: "networkpolicies", verbs: &["create", "list", "delete"] },
     Permission { group: "", resource: "events", verbs: &["list", "watch"] },
 ];
+
+/// Runs go on without it, and a failed one's log then lacks its services' output.
+pub const FOR_SERVICES: Permission = Permission { group: "", resource: "pods/log", verbs: &["get"] };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Permission {

@@ -44,7 +44,12 @@ impl Lint {
         let warnings = problems.iter().filter(|problem| problem.severity == Severity::Warning).count();
         errors += problems.len() - warnings;
         let count = |number: usize, what: &str| format!("{number} {what}{}", if number == 1 { "" } else { "s" });
-        remark!("{}: {}, {}", count(parsed.len(), "workflow"), count(errors, "error"), count(warnings, "warning"));
+        remark!(
+            "{}: {}, {}",
+            count(parsed.chunk_by(|one, next| one.file == next.file).count(), "workflow"),
+            count(errors, "error"),
+            count(warnings, "warning")
+        );
         Ok(errors == 0)
     }
 }
@@ -55,7 +60,15 @@ fn files_in(dir: &Path) -> Result<Vec<(String, Vec<u8>)>> {
         path.file_name().is_some_and(|name| workflow::is_workflow_file(&name.to_string_lossy())) && !path.is_dir()
     };
     let mut paths: Vec<_> = util::entries(nested.as_deref().unwrap_or(dir)).filter(is_workflow).collect();
-    ensure!(!paths.is_empty(), "{} holds no workflows; they go in {}/NAME.yml", dir.display(), workflow::DIR);
+    let foreign = [".github/workflows", ".gitlab-ci.yml"].into_iter().find(|name| dir.join(name).exists());
+    let advice = foreign.map(|name| format!("\n  `knotless-run lint {name}` says what to change in those that it has"));
+    ensure!(
+        !paths.is_empty(),
+        "{} holds no workflows; they go in {}/NAME.yml{}",
+        dir.display(),
+        workflow::DIR,
+        advice.unwrap_or_default()
+    );
     paths.sort();
     paths
         .iter()

@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use knotless_core::cause::Cause;
-use knotless_core::check::{Check, Event, Status};
-use knotless_core::workflow::{self, Parsed, Workflow};
+use knotless_core::check::{Check, Status};
+use knotless_core::workflow::{self, Parsed, Triggers, Workflow};
 use knotless_core::{plan, text};
 use serde_json::Value;
 
@@ -44,25 +44,18 @@ impl Try {
         let files = snapshot.workflows().await?;
         ensure!(!files.is_empty(), "{} has no workflows in {}", self.dir.display(), workflow::DIR);
 
-        let is_on = |file: &&Parsed| {
-            file.workflow.as_ref().is_none_or(|workflow| {
-                [Event::Push, Event::Pull, Event::Asked].iter().any(|event| plan::trigger(workflow, *event).is_some())
-            })
-        };
+        let is_on = |file: &&Parsed| file.workflow.as_ref().is_none_or(|workflow| workflow.on != Triggers::default());
+        let names: Vec<_> = files.iter().map(|file| file.name.clone()).collect();
+        let is_named = self.workflow.as_deref().map(|wanted| workflow::meant_by(wanted, &names));
+        let is_chosen = |file: &&Parsed| is_named.as_ref().map_or(is_on(file), |is_named| is_named(&file.name));
         let mut order = Vec::new();
-        match &self.workflow {
-            Some(name) if files.iter().any(|file| file.name == *name) => add_in_order(name, &files, &mut order),
-            Some(name) => bail!(
-                "--workflow: there is no {name}; there are: {}",
-                text::some_of(&files.iter().map(|file| file.name.clone()).collect::<Vec<_>>())
-            ),
-            None => {
-                for file in files.iter().filter(is_on) {
-                    add_in_order(&file.name, &files, &mut order);
-                }
-            }
+        for file in files.iter().filter(is_chosen) {
+            add_in_order(&file.name, &files, &mut order);
         }
-        order.retain(|file| is_on(file) || Some(&file.name) == self.workflow.as_ref());
+        order.retain(|file| is_on(file) || is_chosen(file));
+        if let Some(name) = self.workflow.as_ref().filter(|_| order.is_empty()) {
+            bail!("--workflow: there is no {name}; there are: {}", text::some_of(&names));
+        }
         ensure!(!order.is_empty(), "every workflow is off; name one with --workflow");
 
         let mut checks: Vec<Check> = Vec::new();

@@ -44,7 +44,7 @@ impl Disk {
         let caches = iter::once_with(|| self.caches.idle()).flatten();
         let caches = caches.map(|(path, size)| Evictable { kind: Kind::Cache, path, size });
         let mirrors = iter::once_with(|| util::entries(&self.root.join("mirrors"))).flatten();
-        let unwatched = mirrors.filter(|path| !self.in_use.contains(path)).map(|path| (Kind::Mirror, path));
+        let unwatched = mirrors.filter(|path| !lock(&self.in_use).contains(path)).map(|path| (Kind::Mirror, path));
         let history = (reach == Reach::History).then_some(&self.history);
         let runs = history.into_iter().flat_map(|history| history.evictable()).map(|path| (Kind::Run, path));
 
@@ -78,6 +78,7 @@ impl Disk {
         match item.kind {
             Kind::Checkout => fs::remove_file(&item.path).is_ok(),
             Kind::Cache => self.caches.remove_if_idle(&item.path),
+            Kind::Mirror if lock(&self.in_use).contains(&item.path) => false,
             Kind::Mirror | Kind::Run => fs::remove_dir_all(&item.path).is_ok(),
         }
     }
@@ -105,7 +106,9 @@ impl fmt::Display for Evictable {
         match self.kind {
             Kind::Checkout => f.write_str("a checkout that was kept for other workflows"),
             Kind::Cache => write!(f, "the least recently used cache ({})", show_size(self.size)),
-            Kind::Mirror => f.write_str("the mirror of a repository that is no longer watched"),
+            Kind::Mirror => {
+                f.write_str("the mirror of a submodule, of LFS files, or of a repository that is no longer watched")
+            }
             Kind::Run => f.write_str("the oldest run's log and artifacts"),
         }
     }
@@ -175,6 +178,17 @@ mod tests {
     async fn what_is_in_use_is_not_reclaimable() {
         let (disk, _dir) = filled(0);
         assert_eq!(disk.reclaimable(Reach::History).await / MIB, 3);
+        assert_eq!(disk.reclaimable(Reach::Derived).await / MIB, 2);
+    }
+
+    #[tokio::test]
+    async fn a_submodules_mirror_is_reclaimable_except_while_it_is_used() {
+        let (disk, dir) = filled(0);
+
+        let kept = disk.keep(&dir.path().join("mirrors/old.git"));
+        assert_eq!(disk.reclaimable(Reach::Derived).await / MIB, 1);
+
+        drop(kept);
         assert_eq!(disk.reclaimable(Reach::Derived).await / MIB, 2);
     }
 

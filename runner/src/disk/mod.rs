@@ -16,7 +16,7 @@ use tokio::task::spawn_blocking;
 pub use self::caches::{CacheForm, CacheKey, CacheOwner, CacheTop, Caches, ListedCache, NotKept, Promotion};
 pub use self::eviction::Reach;
 pub use self::history::{EndedCheck, History, RunDir};
-use crate::util::{self, host_failure};
+use crate::util::{self, host_failure, lock};
 
 pub const FOLDERS: [&str; 4] = ["work", "mirrors", "caches", "runs"];
 /// How the name of a checkout that runs share begins.
@@ -29,8 +29,8 @@ pub struct Disk {
     floor: u64,
     pub caches: Caches,
     pub history: History,
-    /// The mirrors of the repositories that are being watched.
-    in_use: Vec<PathBuf>,
+    /// The mirrors of the repositories that are being watched, and those that a checkout is being made from.
+    in_use: Mutex<Vec<PathBuf>>,
     /// All the bytes that have been admitted.
     admitted: AtomicU64,
     /// Held during an eviction, so that two do not both make the same room.
@@ -44,16 +44,16 @@ impl Disk {
         FOLDERS.iter().try_for_each(|name| util::private_dir(&root.join(name)))?;
         let caches = Caches::new(root.join("caches"), cache_max);
         let history = History::new(root);
-        let mut disk = Self {
+        let disk = Self {
             root: root.to_owned(),
             floor,
             caches,
             history,
-            in_use: Vec::new(),
+            in_use: Mutex::default(),
             admitted: AtomicU64::new(0),
             evicting: Mutex::default(),
         };
-        disk.in_use = repositories.iter().map(|name| disk.mirror(name)).collect();
+        lock(&disk.in_use).extend(repositories.iter().map(|name| disk.mirror(name)));
         disk.caches.trim();
         Ok(Arc::new(disk))
     }
@@ -69,6 +69,12 @@ impl Disk {
 
     pub fn mirror(&self, repository: &str) -> PathBuf {
         self.root.join("mirrors").join(util::digest(repository) + ".git")
+    }
+
+    /// Keeps one of its mirrors from being evicted, until the result is dropped.
+    pub fn keep(&self, mirror: &Path) -> Kept<'_> {
+        lock(&self.in_use).push(mirror.to_owned());
+        Kept { disk: self, mirror: mirror.to_owned() }
     }
 
     pub fn floor(&self) -> u64 {
@@ -119,6 +125,20 @@ impl Disk {
     pub fn incoming(self: &Arc<Self>) -> Result<IncomingArchive, Cause> {
         let file = NamedTempFile::new_in(self.work()).map_err(|error| host_failure("cannot make a file", &error))?;
         Ok(IncomingArchive { disk: self.clone(), file, size: 0 })
+    }
+}
+
+pub struct Kept<'a> {
+    disk: &'a Disk,
+    mirror: PathBuf,
+}
+
+impl Drop for Kept<'_> {
+    fn drop(&mut self) {
+        let mut in_use = lock(&self.disk.in_use);
+        if let Some(index) = in_use.iter().position(|path| *path == self.mirror) {
+            in_use.swap_remove(index);
+        }
     }
 }
 

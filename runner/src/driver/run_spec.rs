@@ -11,7 +11,7 @@ use knotless_core::oid::short_ref;
 use super::repository::Repository;
 use super::source::GitSource;
 use crate::disk::{CacheKey, CacheOwner, Promotion};
-use crate::mirror::checkout::MirrorCheckout;
+use crate::mirror::checkout::{MirrorCheckout, Supply};
 use crate::run::{CachePlan, Resumed, RunSpec, Standing};
 use crate::secrets::Granted;
 
@@ -56,6 +56,7 @@ fn source(repository: &Arc<Repository>, order: &RunOrder) -> GitSource {
         default_branch: order.default_branch.as_ref().map(ToString::to_string),
         commit: order.source.commit.clone(),
         is_partial: false,
+        supply: Supply::Remote(repository.remotes().code.clone(), repository.runner.side_mirrors.clone()),
         git_ref: order.check.target.pushed_ref().map(ToString::to_string),
     };
     let repository = repository.clone();

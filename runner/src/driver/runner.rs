@@ -14,6 +14,7 @@ use super::disk_gauge::DiskGauge;
 use crate::disk::Disk;
 use crate::executor::{Backend, Executor};
 use crate::git::Remote;
+use crate::mirror::{Allowed, SideMirrors};
 use crate::options::WatchFlags;
 use crate::records::Remotes;
 use crate::report::{HostsFile, Reporter};
@@ -28,6 +29,7 @@ pub struct Runner {
     pub flags: WatchFlags,
     pub store: Arc<Store>,
     pub context: RunContext,
+    pub side_mirrors: Arc<SideMirrors>,
     pub keys: Arc<Keys>,
     pub secrets: SecretsFile,
     pub reporter: Reporter,
@@ -77,11 +79,13 @@ impl Runner {
         let disk = Disk::open(&state_dir, flags.disk_floor, flags.cache_max, &names);
         let disk = disk.with_context(|| format!("cannot use the state folder {}", state_dir.display()))?;
 
+        let allowed = Allowed { watched: remotes.clone(), patterns: flags.allow_submodule.clone() };
         let runner = Self {
             name: name.into(),
             slots: Arc::new(Semaphore::new(flags.jobs.into())),
             disk_gauge: DiskGauge::new(disk.clone()),
             context: RunContext::new(backend, disk),
+            side_mirrors: Arc::new(SideMirrors::new(allowed)),
             life: watch::Sender::default(),
             metrics: watch::Sender::default(),
             flags,

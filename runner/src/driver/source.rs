@@ -8,7 +8,7 @@ use anyhow::Result;
 use futures::future::BoxFuture;
 use knotless_agent::protocol::GitRequest;
 use knotless_core::cause::Cause;
-use knotless_core::workflow::History;
+use knotless_core::workflow::CheckoutOptions;
 use tokio::sync::{Mutex, mpsc};
 
 use crate::disk::Disk;
@@ -58,13 +58,13 @@ impl CheckoutSource for GitSource {
 
     fn prepare<'a>(
         &'a self,
-        history: History,
+        options: CheckoutOptions,
         disk: &'a Arc<Disk>,
         dir: &'a Path,
     ) -> BoxFuture<'a, Result<Checkout, Cause>> {
         Box::pin(async move {
             let Prepared { archive, notes, needs_origin } =
-                checkout::prepare(&self.checkout, history, disk, dir).await?;
+                checkout::prepare(&self.checkout, options, disk, dir).await?;
             Ok(Checkout { archive, notes, needs_origin })
         })
     }

@@ -139,15 +139,14 @@ pub async fn greet(mut pipe: Pipe) -> Result<Pipe, String> {
 
 async fn read_greeting(pipe: &mut Pipe) -> io::Result<Option<Greeting>> {
     let foreign = || wire::invalid(FOREIGN);
-    let is_current = match read_header(pipe).await? {
+    let version = match read_header(pipe).await? {
         Header::Hello { version: 1 } => return Ok(None),
-        Header::Hello { version: 2 } => false,
-        Header::Hello { version } if version == u64::from(protocol::VERSION) => true,
+        Header::Hello { version: version @ 2.. } if version <= protocol::VERSION.into() => version as u32,
         _ => return Err(foreign()),
     };
     match (read_header(pipe).await?, read_header(pipe).await?) {
         (Header::NextCommand(next_command), Header::FirstEvent(first_event)) => {
-            Ok(Some(Greeting { is_current, next_command, first_event }))
+            Ok(Some(Greeting { version, next_command, first_event }))
         }
         _ => Err(foreign()),
     }

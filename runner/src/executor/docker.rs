@@ -1,5 +1,7 @@
 //! A container for each run, through the `docker` command.
 
+mod services;
+
 use std::ffi::OsStr;
 use std::process::Stdio;
 use std::sync::Arc;
@@ -18,18 +20,23 @@ use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::bootstrap::{self, AGENT_DIR, WORK_DIR};
+use super::resources::Size;
 use super::{BackendConfig, Found, Pipe, SandboxSpec, Waiting};
 use crate::awake::{Stopwatch, timeout};
 
 const LABEL: &str = "knotless-run/instance";
+/// On a service, with the name of its run's container.
+const SERVES: &str = "knotless-run/run";
 const CALL_WITHIN: Duration = Duration::from_secs(60);
 const ATTACH_WITHIN: Duration = Duration::from_secs(30);
 
 /// Proves that there is an engine, and removes what an earlier life of this runner left in it.
 pub(super) async fn open(instance: &str, spared: &[SandboxName]) -> anyhow::Result<()> {
-    let listed = docker(["ps", "--all", "--format={{.Names}}", "--filter", &format!("label={LABEL}={instance}")]).await;
+    let format = format!("--format={{{{.Names}}}} {{{{.Label \"{SERVES}\"}}}}");
+    let listed = docker(["ps", "--all", &format, "--filter", &format!("label={LABEL}={instance}")]).await;
     let left = listed.map_err(|why| anyhow!("--executor docker cannot reach an engine: {why}"))?;
-    for container in left.lines().filter(|name| !spared.iter().any(|spared| spared.as_str() == *name)) {
+    let is_spared = |names: &&str| names.split(' ').any(|name| spared.iter().any(|spared| spared.as_str() == name));
+    for container in left.lines().filter(|names| !is_spared(names)).filter_map(|names| names.split(' ').next()) {
         remove(container).await;
     }
     Ok(())
@@ -56,18 +63,20 @@ impl Container {
         let SandboxSpec { name, image, .. } = &self.spec;
         let failed = |message: String| bootstrap::missing_tool(image, &message).unwrap_or(Cause::Sandbox(message));
         if !self.is_made() {
-            self.pull(waiting).await?;
-            self.create().await.map_err(failed)?;
+            self.pull(image, waiting).await?;
+            self.pull_services(waiting).await?;
+            self.create(self.arguments()).await.map_err(failed)?;
             self.is_made.store(true, Ordering::SeqCst);
         }
+        self.create_services().await?;
         in_time(call(["cp", "-", &format!("{name}:/")], &folders(self.config.flags.run_as))).await.map_err(failed)?;
         docker(["start", name]).await.map_err(failed)?;
+        self.start_services().await?;
         info!("container {name} started for {}", self.spec.check);
         self.reattach().await
     }
 
-    async fn pull(&self, waiting: &watch::Sender<Option<Waiting>>) -> Result<(), Cause> {
-        let image = &self.spec.image;
+    async fn pull(&self, image: &str, waiting: &watch::Sender<Option<Waiting>>) -> Result<(), Cause> {
         if docker(["image", "inspect", "--format=.", "--", image]).await.is_ok() {
             return Ok(());
         }
@@ -76,7 +85,7 @@ impl Container {
         waiting.send_replace(Some(Waiting { phase: Phase::Image, reason: reason.clone(), blocked: false }));
         let pulled = timeout(limit, call(["pull", "--quiet", "--", image], &[])).await;
         let pulled = pulled.map_err(|_| Cause::StartTimeout { limit, waiting: reason })?;
-        pulled.map(drop).map_err(|message| Cause::Image { image: image.clone(), message })
+        pulled.map(drop).map_err(|message| Cause::Image { image: image.to_owned(), message })
     }
 
     pub(super) async fn find(&self) -> Result<Found, String> {
@@ -84,6 +93,7 @@ impl Container {
         loop {
             match docker(["container", "inspect", "--format={{.State.Status}}", &self.spec.name]).await.as_deref() {
                 Ok("created") => return Ok(Found::Starting),
+                Ok("running") if self.has_unstarted_service().await => return Ok(Found::Starting),
                 Ok("running" | "paused") => return Ok(Found::Running),
                 Ok(_) => return Err("its container has ended".to_owned()),
                 Err(why) if is_missing(why) => return Err("its container is gone".to_owned()),
@@ -93,12 +103,27 @@ impl Container {
         }
     }
 
-    async fn create(&self) -> Result<String, String> {
-        let SandboxSpec { name, image, size, .. } = &self.spec;
-        let flags = &self.config.flags;
+    fn arguments(&self) -> Vec<String> {
+        let SandboxSpec { name, image, size, services, .. } = &self.spec;
+        let mut args = self.confined(name, size);
+        args.extend(["--entrypoint=sh", "--workdir=/"].map(Into::into));
+        args.extend(services.iter().map(|service| format!("--add-host={}:127.0.0.1", service.name)));
+        // Without a size it may take half of the machine's memory, as the machine's own may.
+        let shm_size = size.memory.as_ref().map(|memory| format!(",size={}", memory.bytes)).unwrap_or_default();
+        args.push(format!("--tmpfs=/dev/shm:mode=1777{shm_size}"));
+        args.extend([
+            "--".into(),
+            image.clone(),
+            "-c".into(),
+            bootstrap::container_script(self.config.flags.agent_timeout),
+        ]);
+        args
+    }
 
-        let mut args: Vec<String> =
-            ["create", "--no-healthcheck", "--entrypoint=sh", "--workdir=/"].map(Into::into).into();
+    /// What the run's container and its services are all made with.
+    fn confined(&self, name: &str, size: &Size) -> Vec<String> {
+        let flags = &self.config.flags;
+        let mut args: Vec<String> = ["create", "--no-healthcheck"].map(Into::into).into();
         args.extend([format!("--name={name}"), format!("--label={LABEL}={}", self.config.instance)]);
         args.push("--label=app.kubernetes.io/managed-by=knotless-run".to_owned());
         args.push(format!("--cpu-shares={}", (size.cpu.millis * 1024 / 1000).clamp(2, 262_144)));
@@ -106,9 +131,6 @@ impl Container {
         if let Some(memory) = &size.memory {
             args.extend([format!("--memory={}", memory.bytes), format!("--memory-swap={}", memory.bytes)]);
         }
-        // Without a size it may take half of the machine's memory, as the machine's own may.
-        let shm_size = size.memory.as_ref().map(|memory| format!(",size={}", memory.bytes)).unwrap_or_default();
-        args.push(format!("--tmpfs=/dev/shm:mode=1777{shm_size}"));
         if let Some(uid) = flags.run_as {
             args.extend([
                 format!("--user={uid}:{uid}"),
@@ -116,8 +138,10 @@ impl Container {
                 "--security-opt=no-new-privileges".into(),
             ]);
         }
-        args.extend(["--".into(), image.clone(), "-c".into(), bootstrap::container_script(flags.agent_timeout)]);
+        args
+    }
 
+    async fn create(&self, args: Vec<String>) -> Result<String, String> {
         let mut creation = self.creation.lock().await;
         let created = creation.insert(tokio::spawn(docker(args))).await;
         *creation = None;
@@ -181,11 +205,22 @@ impl Container {
         if let Some(creation) = self.creation.lock().await.take() {
             let _ = creation.await;
         }
-        remove(&self.spec.name).await;
+        let services = self.spec.services.iter().map(|service| self.container_of(&service.name));
+        let all: Vec<_> = services.chain([self.spec.name.clone()]).collect();
+        futures::future::join_all(all.iter().map(|container| remove(container))).await;
     }
 }
 
-pub(super) async fn remove(container: &str) {
+/// With its services, of which only the engine knows.
+pub(super) async fn discard(container: &str) {
+    let services =
+        docker(["ps", "--all", "--format={{.Names}}", "--filter", &format!("label={SERVES}={container}")]).await;
+    for container in services.unwrap_or_default().lines().chain([container]) {
+        remove(container).await;
+    }
+}
+
+async fn remove(container: &str) {
     match docker(["rm", "--force", "--volumes", container]).await {
         Err(why) if !is_missing(&why) => {
             warn!("cannot remove the container {container}, which the next start will: {why}");

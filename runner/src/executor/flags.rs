@@ -47,6 +47,15 @@ pub struct SandboxFlags {
     /// A size that a workflow can name with `executor:`, such as large=2,3Gi
     #[arg(long, value_name = "NAME=CPU,MEMORY[,DISK]", value_parser = resources::named_size)]
     pub size: Vec<(String, Size)>,
+    /// The CPU that each of a run's services requests
+    #[arg(long, value_name = "Q", default_value = "100m")]
+    pub service_cpu: Cpu,
+    /// The memory that each service requests and is limited to [default: --memory]
+    #[arg(long, value_name = "Q")]
+    pub service_memory: Option<Space>,
+    /// How long the first step waits for the services' ports
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = positive_duration)]
+    pub service_timeout: Duration,
     /// How long a run may wait for its node and its image, time behind our own pods aside
     #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = positive_duration)]
     pub start_timeout: Duration,
@@ -111,6 +120,10 @@ impl SandboxFlags {
             "--require-policy needs --executor kubernetes, since no other has a network policy"
         );
         Ok(())
+    }
+
+    pub(super) fn service_size(&self) -> Size {
+        Size { cpu: self.service_cpu.clone(), memory: self.service_memory.clone().or(self.memory.clone()), disk: None }
     }
 
     /// In thousandths of a core. A limit under the request would be refused.

@@ -7,6 +7,7 @@ mod flags;
 pub mod kubernetes;
 mod pipe;
 mod resources;
+mod services;
 mod shell;
 
 use std::path::Path;
@@ -17,7 +18,7 @@ use anyhow::Result;
 use knotless_core::cause::Cause;
 use knotless_core::check::{CheckId, Phase};
 use knotless_core::names::SandboxName;
-use knotless_core::workflow::Workflow;
+use knotless_core::workflow::{Service, Workflow};
 use tokio::sync::watch;
 
 use self::bootstrap::Agent;
@@ -45,6 +46,7 @@ pub struct SandboxSpec {
     pub check: CheckId,
     pub image: String,
     pub size: Size,
+    pub services: Vec<Service>,
     /// The longest that the run can last once its agent has answered.
     pub budget: Duration,
     /// For one that an earlier life of the runner made: how long ago. It is never made anew, since steps may have run.
@@ -136,7 +138,7 @@ impl Backend {
     pub async fn discard(&self, name: &SandboxName) {
         match (&self.cluster, self.flags().executor) {
             (Some(cluster), _) => cluster.discard(name).await,
-            (None, Executor::Docker) => docker::remove(name).await,
+            (None, Executor::Docker) => docker::discard(name).await,
             (None, _) => {}
         }
     }
@@ -218,6 +220,25 @@ impl Sandbox {
             Self::Job(job) => job.monitor().await,
             _ => std::future::pending().await,
         }
+    }
+
+    /// Returns once one of a started sandbox's services has ended.
+    pub async fn service_end(&self) -> Cause {
+        match self {
+            Self::Job(job) => job.service_end().await,
+            Self::Container(container) => container.service_end().await,
+            Self::Process(_) => std::future::pending().await,
+        }
+    }
+
+    /// Its last lines, each whole.
+    pub async fn service_output(&self, service: &str) -> Result<Vec<u8>, String> {
+        let output = match self {
+            Self::Job(job) => job.service_output(service).await?,
+            Self::Container(container) => container.service_output(service).await?,
+            Self::Process(_) => Vec::new(),
+        };
+        Ok(services::whole_lines(output))
     }
 
     pub async fn remove(&self) {

@@ -24,8 +24,8 @@ pub struct Pipe {
 /// Where the conversation with an agent stands.
 #[derive(Clone, Copy)]
 pub struct Greeting {
-    /// An older agent has no `origin`, and knows no layers.
-    pub is_current: bool,
+    /// Of the protocol. 3 brought `origin` and layers, and 4 a step's `env` and services.
+    pub version: u32,
     pub next_command: u64,
     /// The oldest that it still has.
     pub first_event: u64,

@@ -58,6 +58,22 @@ impl Remote {
         self.is_named(key) || Self::new(key).is_ok_and(|other| place(&other) == place(self))
     }
 
+    /// For an address that begins with `./` or `../`. `None` if that leads above the host's root.
+    pub fn join(&self, relative: &str) -> Option<Self> {
+        let path = Address::parse(&self.shown).path;
+        let mut parts: Vec<_> = path.split('/').filter(|part| !part.is_empty()).collect();
+        for part in relative.split('/') {
+            match part {
+                "" | "." => {}
+                ".." => drop(parts.pop()?),
+                part => parts.push(part),
+            }
+        }
+        let root = if path.starts_with('/') { "/" } else { "" };
+        let shown = format!("{}{root}{}", self.shown.strip_suffix(path)?, parts.join("/"));
+        Some(Self { url: shown.replacen("://", &format!("://{}", credentials(&self.url)), 1), shown })
+    }
+
     /// `owner/name`.
     pub fn slug(&self) -> String {
         let Address { host, path, .. } = Address::parse(self.shown.trim_end_matches(".git"));
@@ -138,6 +154,16 @@ mod tests {
     fn a_refused_address_is_quoted_without_its_password() {
         let error = Remote::new("https://ada:hunter2@example.org/a.git\r").err().unwrap().to_string();
         assert_eq!(error, r#""https://example.org/a.git\r" is not a repository's path or URL"#);
+    }
+
+    #[test]
+    fn a_relative_address_keeps_the_host_and_the_password_and_stays_under_the_root() {
+        let join = |url: &str, relative| remote(url).join(relative).map(|joined| (joined.url, joined.shown));
+        let (url, shown) = join("https://ada:pa/ss@example.org/a/app.git/", "../lib.git").unwrap();
+        assert_eq!([url, shown], ["https://ada:pa/ss@example.org/a/lib.git", "https://example.org/a/lib.git"]);
+        assert_eq!(join("git@example.org:a/app", "../../b/lib").unwrap().0, "git@example.org:b/lib");
+        assert_eq!(join("/srv/app.git", "./lib").unwrap().0, "/srv/app.git/lib");
+        assert_eq!(join("https://example.org/a/app", "../../../example.net/lib"), None);
     }
 
     #[test]

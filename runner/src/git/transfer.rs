@@ -1,6 +1,7 @@
 //! Talking to a remote: listing, fetching and pushing.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::process::Output;
 use std::time::Duration;
 
@@ -84,6 +85,14 @@ impl Git {
             ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules"];
         let call = self.call(settings.iter().flat_map(|setting| ["-c", setting]));
         call.args(quiet).args(options).args(["--stdin", remote.url()]).patience(FETCH_WITHIN)
+    }
+
+    /// Brings the files of Git LFS that a commit points to into `store`.
+    pub async fn fetch_lfs(&self, remote: &Remote, commit: &Oid, store: &Path) -> Result<()> {
+        let settings = [format!("remote.origin.url={}", remote.url()), format!("lfs.storage={}", store.display())];
+        let call = self.call(settings.iter().flat_map(|setting| ["-c", setting]));
+        let call = call.args(["lfs", "fetch", "--include=", "--exclude=", "origin", commit.as_str()]);
+        call.patience(PUSH_WITHIN).transfer(remote).await.map(drop)
     }
 
     /// Moves a ref, if it is still at `expected`.
@@ -173,6 +182,9 @@ fn failure(remote: &Remote, output: &Output) -> anyhow::Error {
     let scheme = remote.url().split(':').next().unwrap_or_default();
     if said.contains(&format!("'remote-{scheme}' is not a git command")) || said.contains("find remote helper") {
         return anyhow!("git has no remote helper for {scheme}:// addresses; install git-remote-{scheme} on the PATH");
+    }
+    if said.contains("'lfs' is not a git command") {
+        return anyhow!("git-lfs is not installed on the runner's host");
     }
     anyhow!(said)
 }

@@ -3,6 +3,7 @@
 //! Every use goes through [`Mirror::read`] or [`Mirror::write`], which check the mirror after a failure. One that is
 //! lost or damaged is given up, and [`Mirror::open`] makes it anew.
 
+mod allowed;
 pub mod checkout;
 mod fetch;
 mod health;
@@ -11,6 +12,7 @@ mod housekeeping;
 mod merge;
 mod objects;
 pub mod origin;
+mod side;
 #[cfg(test)]
 pub mod testing;
 #[cfg(test)]
@@ -25,10 +27,12 @@ use anyhow::{Context, Result, bail, ensure};
 use knotless_core::oid::Oid;
 use tokio::sync::{Notify, RwLock, Semaphore};
 
+pub use self::allowed::{AddressPattern, Allowed};
 use self::fetch::Oversized;
 pub use self::fetch::{NoRoom, Unfetched, is_code};
 use self::health::WalkSchedule;
 pub use self::objects::{Commit, Objects};
+pub use self::side::SideMirrors;
 pub use self::workflows::read_workflows;
 use crate::disk::Disk;
 use crate::git::{Git, Listing};

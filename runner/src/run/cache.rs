@@ -23,7 +23,7 @@ impl Run<'_> {
 
         let mut cold_because = "there is none yet".to_owned();
         for (path, whose) in bases {
-            let mut lease = match self.context.disk.caches.lease(path, self.is_agent_current) {
+            let mut lease = match self.context.disk.caches.lease(path, self.has_origin_and_layers()) {
                 Ok(Some(lease)) => lease,
                 Ok(None) => continue,
                 Err(Unreadable::Foreign(_)) => {
@@ -80,7 +80,7 @@ impl Run<'_> {
             let incoming = disk.incoming().and_then(|mut incoming| Caches::begin(&mut incoming).map(|()| incoming));
             let what = if under.is_some() { Outbound::CacheOrLayer } else { Outbound::Cache };
             let (archive, form) = match (self.download(what, incoming).await, under.take()) {
-                (Ok(Download::Whole(archive)), _) if !self.is_agent_current => (archive, CacheForm::Single),
+                (Ok(Download::Whole(archive)), _) if !self.has_origin_and_layers() => (archive, CacheForm::Single),
                 (Ok(Download::Whole(archive)), _) => (archive, CacheForm::Bottom),
                 (Ok(Download::Layer(archive)), Some(top)) => (archive, CacheForm::Layer(top)),
                 (Ok(Download::Layer(_)), None) => return Err(super::out_of_turn().to_string()),

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use knotless_core::cause::Cause;
-use knotless_core::workflow::History;
+use knotless_core::workflow::{CheckoutOptions, History};
 use tokio::sync::{Notify, Semaphore, oneshot};
 
 use super::{Checkout, Outcome, RunContext, RunSpec};
@@ -21,14 +21,16 @@ type Slot = tokio::sync::Mutex<Option<Shared>>;
 
 pub(super) struct Checkouts {
     /// By key.
-    slots: Mutex<HashMap<(String, History), Weak<Slot>>>,
+    slots: Mutex<HashMap<(String, CheckoutOptions), Weak<Slot>>>,
     /// Making one is all CPU and disk, so more at once would only take more memory.
     turns: Semaphore,
+    /// For those that may wait for a remote, which must not hold up the others.
+    fetching_turns: Semaphore,
 }
 
 impl Default for Checkouts {
     fn default() -> Self {
-        Self { slots: Mutex::default(), turns: Semaphore::new(2) }
+        Self { slots: Mutex::default(), turns: Semaphore::new(2), fetching_turns: Semaphore::new(4) }
     }
 }
 
@@ -68,7 +70,7 @@ impl Shared {
 }
 
 impl Checkouts {
-    fn hold(&self, key: (String, History)) -> Hold {
+    fn hold(&self, key: (String, CheckoutOptions)) -> Hold {
         let mut slots = lock(&self.slots);
         slots.retain(|_, slot| slot.strong_count() > 0);
         let slot = slots.get(&key).and_then(Weak::upgrade).unwrap_or_default();
@@ -102,7 +104,8 @@ impl PendingCheckout<'_> {
 
     /// Another, for an agent that turns out to have no `origin`.
     pub async fn with_all_history(&self) -> Result<OpenCheckout, Cause> {
-        Ok(open(self.context, self.spec, self.dir, History::Full).await?.0)
+        let options = CheckoutOptions { history: History::Full, ..self.spec.workflow.checkout };
+        Ok(open(self.context, self.spec, self.dir, options).await?.0)
     }
 }
 
@@ -116,12 +119,14 @@ pub(super) fn pending<'a>(
     let (deliver, made) = oneshot::channel();
     let making = async move {
         ordered.notified().await;
-        match open(context, spec, dir, spec.workflow.history).await {
+        match open(context, spec, dir, spec.workflow.checkout).await {
             Ok((checkout, _hold)) => {
                 let _ = deliver.send(checkout);
                 forever().await
             }
-            Err(cause @ Cause::Disk(_)) => Outcome::Ended(cause.into()),
+            Err(cause @ (Cause::Disk(_) | Cause::NotFetched { .. } | Cause::Unreachable { .. })) => {
+                Outcome::Ended(cause.into())
+            }
             Err(cause) => Outcome::NoCheckout(cause),
         }
     };
@@ -133,15 +138,16 @@ async fn open(
     context: &RunContext,
     spec: &RunSpec,
     dir: &Path,
-    history: History,
+    options: CheckoutOptions,
 ) -> Result<(OpenCheckout, Hold), Cause> {
-    let hold = context.checkouts.hold((spec.checkout.key(), history));
+    let hold = context.checkouts.hold((spec.checkout.key(), options));
     let mut slot = hold.0.lock().await;
     let opened = match slot.as_ref().and_then(|shared| shared.open().ok()) {
         Some(opened) => opened,
         None => {
-            let _turn = context.checkouts.turns.acquire().await;
-            let mut shared = Shared(spec.checkout.prepare(history, &context.disk, dir).await?);
+            let Checkouts { turns, fetching_turns, .. } = &context.checkouts;
+            let _turn = if options.submodules || options.lfs { fetching_turns } else { turns }.acquire().await;
+            let mut shared = Shared(spec.checkout.prepare(options, &context.disk, dir).await?);
             let opened = shared.open().map_err(|error| host_failure("cannot read the checkout", &error))?;
 
             let place = context.disk.place_for_checkout();

@@ -11,6 +11,7 @@ mod origin;
 mod output;
 mod policy;
 mod resuming;
+mod services;
 mod spec;
 mod standing;
 mod starting;
@@ -90,7 +91,7 @@ pub async fn run(
 
     let standing = spec.resumed.as_ref().and_then(|resumed| resumed.standing.clone()).unwrap_or_else(Standing::new);
     let (link, mut transport) = link::new(reporter.first_needed());
-    let seat = OnceLock::new();
+    let (seat, service_end) = (OnceLock::new(), watch::Sender::default());
     let mut run = Run {
         context,
         spec,
@@ -102,7 +103,8 @@ pub async fn run(
         memory,
         seat: &seat,
         probe: Probe::Unsent,
-        is_agent_current: false,
+        agent_version: 1,
+        service_end: service_end.subscribe(),
         questions: Questions::default(),
         moved: watch::Sender::default(),
         link,
@@ -117,13 +119,18 @@ pub async fn run(
     let origin = origin::serve(&*spec.checkout, &dir.0, run.questions.latest.subscribe(), run.link.sender());
     let mut outcome = tokio::select! {
         biased;
-        outcome = Box::pin(run.execute(&sandbox, &mut transport, checkout, budget)) => outcome,
+        outcome = Box::pin(run.execute(&sandbox, &mut transport, checkout, budget, &service_end)) => outcome,
         outcome = making => outcome,
         never = origin => match never {},
     };
 
     match &mut outcome {
-        Outcome::Ended(verdict) => run.mention_cut(verdict),
+        Outcome::Ended(verdict) => {
+            if matches!(verdict.status, Status::Failure | Status::Error) && sandbox.is_made() {
+                Box::pin(run.log_services(&sandbox)).await;
+            }
+            run.mention_cut(verdict);
+        }
         Outcome::Left => {
             sandbox.leave();
             return (outcome, None);
@@ -147,13 +154,19 @@ async fn prepare(context: &RunContext, spec: &RunSpec, dir: &WorkFolder) -> Resu
         size.unwrap_or_else(|_| backend.default_size())
     } else {
         let size = size?;
+        if backend.runs_on_host() && !spec.workflow.services.is_empty() {
+            return Err(Cause::ServicesOnHost);
+        }
         disk.make_room(0).await?;
         made().map(|()| size)?
     };
 
-    let budget = spec.workflow.steps.iter().map(|step| step.timeout).sum::<Duration>() + STOP_WITHIN + TRANSFERS;
+    let services = spec.workflow.services.clone();
+    let ports = if services.is_empty() { Duration::ZERO } else { backend.flags().service_timeout };
+    let budget =
+        spec.workflow.steps.iter().map(|step| step.timeout).sum::<Duration>() + ports + STOP_WITHIN + TRANSFERS;
     let image = backend.image(&spec.workflow).to_owned();
-    Ok(SandboxSpec { name: spec.sandbox.to_string(), check: spec.check.clone(), image, size, budget, age })
+    Ok(SandboxSpec { name: spec.sandbox.to_string(), check: spec.check.clone(), image, size, services, budget, age })
 }
 
 struct Run<'a> {
@@ -169,7 +182,9 @@ struct Run<'a> {
     memory: Option<String>,
     seat: &'a OnceLock<Seat>,
     probe: Probe,
-    is_agent_current: bool,
+    /// Of its protocol.
+    agent_version: u32,
+    service_end: watch::Receiver<Option<Cause>>,
     questions: Questions,
     /// The bytes of all its transfers.
     moved: watch::Sender<u64>,
@@ -195,6 +210,7 @@ impl Run<'_> {
         transport: &mut Transport,
         mut checkout: PendingCheckout<'_>,
         budget: Duration,
+        service_end: &watch::Sender<Option<Cause>>,
     ) -> Outcome {
         let (signal, is_resumed) = (self.signal.clone(), self.spec.resumed.is_some());
         let mut overdue = pin!(overdue(signal.clone()));
@@ -214,14 +230,22 @@ impl Run<'_> {
         if !can_be_resumed {
             self.probe = Probe::Impossible;
         }
-        self.is_agent_current = pipe.greeting.is_some_and(|greeting| greeting.is_current);
-        if !self.is_agent_current && resume.is_none() {
+        self.agent_version = pipe.greeting.map_or(1, |greeting| greeting.version);
+        if let Some(cause) = self.unknown_to_agent() {
+            transport.attach(pipe);
+            return self.interrupted(cause.into());
+        }
+        if !self.has_origin_and_layers() && resume.is_none() {
             self.note("the agent given by --agent is older than this runner: it has no origin, and ignores #! lines");
         }
         self.memory = self.memory.take().or_else(|| sandbox.memory_limit());
         transport.attach(pipe);
 
         let outlasted = transfer::stands_still_for(budget, self.moved.subscribe());
+        let follow_services = async {
+            service_end.send_replace(Some(sandbox.service_end().await));
+            pending().await
+        };
         let lost = tokio::select! {
             biased;
             () = handing_over(signal), if can_be_resumed => return Outcome::Left,
@@ -231,11 +255,24 @@ impl Run<'_> {
             }
             cause = transport.maintain(sandbox) => cause,
             cause = sandbox.monitor() => cause,
+            never = follow_services => never,
             verdict = overdue => return self.interrupted(verdict),
             () = outlasted => Cause::Agent("it outlasted all of the run's timeouts".to_owned()),
         };
         transport.detach();
         self.lost(lost)
+    }
+
+    fn has_origin_and_layers(&self) -> bool {
+        self.agent_version >= 3
+    }
+
+    /// An older agent would leave out a step's `env` without a word.
+    fn unknown_to_agent(&self) -> Option<Cause> {
+        let workflow = &self.spec.workflow;
+        let needs_4 = !workflow.services.is_empty() || workflow.steps.iter().any(|step| !step.env.is_empty());
+        let why = "it is too old for services and a step's env; rebuild the one given by --agent";
+        (needs_4 && self.agent_version < 4).then(|| Cause::Agent(why.to_owned()))
     }
 
     async fn run_in_sandbox(
@@ -267,8 +304,11 @@ impl Run<'_> {
                 }
                 // Not even `stop` runs before this.
                 Stage::Steps { .. } if !self.standing.is_past_policy => {
+                    let service_end = services::ended(self.service_end.clone());
                     tokio::select! {
-                        bound = self.await_policy() => bound?,
+                        biased;
+                        cause = service_end => return Ok(cause.into()),
+                        ready = async { self.await_policy().await?; self.await_services().await } => ready?,
                         verdict = cancelled(&mut signal) => return Ok(verdict),
                     }
                     self.standing.is_past_policy = true;
@@ -325,12 +365,19 @@ impl Run<'_> {
             ("KNOTLESS_RUN_PULL", pulls.unwrap_or_default()),
             ("KNOTLESS_RUN_BASE", merge.map(|merge| merge.base.to_string()).unwrap_or_default()),
         ];
+        // A workflow may have used these names before the runner did, so its own come later and win.
+        let yielding = [
+            ("KNOTLESS_RUN_EVENT", check.target.event.to_string()),
+            ("KNOTLESS_RUN_WORKFLOW", check.workflow.clone()),
+            ("KNOTLESS_RUN_ATTEMPT", check.attempt.to_string()),
+        ];
+        let owned = |(name, value): (&str, String)| (name.to_owned(), value);
 
         // On the host an absolute path is this machine's own.
         let in_checkout = |path: &&String| !path.starts_with(['/', '~']) && !path.contains("..");
         let on_host = self.context.backend.runs_on_host();
         Setup {
-            env: workflow.env.iter().cloned().chain(variables.map(|(name, value)| (name.to_owned(), value))).collect(),
+            env: [&yielding.map(owned)[..], &workflow.env, &variables.map(owned)].concat(),
             cache: workflow.cache.iter().filter(|path| !on_host || in_checkout(path)).cloned().collect(),
             artifacts: workflow.artifacts.clone(),
             artifacts_token: (!workflow.after.is_empty()).then(util::nonce),

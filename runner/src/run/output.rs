@@ -21,6 +21,14 @@ pub(super) fn masker(spec: &RunSpec) -> Masker {
     Masker::new(spec.secrets.values().map(ExposeSecret::expose_secret))
 }
 
+/// For text that is whole.
+pub(super) fn masked(spec: &RunSpec, text: &[u8]) -> Vec<u8> {
+    let (mut masker, mut masked) = (masker(spec), Vec::new());
+    masker.push(text, &mut masked);
+    masker.flush(&mut masked);
+    masked
+}
+
 pub fn say_log_is_cut(verdict: &mut Verdict) {
     const REMARK: &str = " (its log is cut short, since it could not be written)";
     if !verdict.reason.ends_with(REMARK) {
@@ -126,11 +134,7 @@ impl Run<'_> {
         if self.standing.is_withheld {
             return "(left out, since it may hold a secret's old value)".to_owned();
         }
-        let mut masker = masker(self.spec);
-        let mut masked = Vec::new();
-        masker.push(words.as_bytes(), &mut masked);
-        masker.flush(&mut masked);
-        text::line(&String::from_utf8_lossy(&masked), 500)
+        text::line(&String::from_utf8_lossy(&masked(self.spec, words.as_bytes())), 500)
     }
 
     pub(super) fn note(&mut self, line: &str) -> u64 {

@@ -10,7 +10,7 @@ use knotless_core::board::Source;
 use knotless_core::cause::{Cause, Verdict};
 use knotless_core::check::{Check, CheckId};
 use knotless_core::names::SandboxName;
-use knotless_core::workflow::{History, Workflow};
+use knotless_core::workflow::{CheckoutOptions, Workflow};
 use tokio::sync::{mpsc, watch};
 
 use super::Standing;
@@ -59,7 +59,7 @@ pub trait CheckoutSource: Send + Sync {
     /// Packs them in `dir`, which is the run's own. The future may be dropped at any point.
     fn prepare<'a>(
         &'a self,
-        history: History,
+        options: CheckoutOptions,
         disk: &'a Arc<Disk>,
         dir: &'a Path,
     ) -> BoxFuture<'a, Result<Checkout, Cause>>;

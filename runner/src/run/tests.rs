@@ -10,7 +10,7 @@ use knotless_agent::protocol::GitRequest;
 use knotless_core::board::Source;
 use knotless_core::check::{Check, CheckId, Target};
 use knotless_core::oid::Oid;
-use knotless_core::workflow::{self, History};
+use knotless_core::workflow::{self, CheckoutOptions};
 use tokio::sync::mpsc;
 
 use super::*;
@@ -30,7 +30,12 @@ impl CheckoutSource for Files {
         panic!("no step fetches")
     }
 
-    fn prepare<'a>(&'a self, _: History, _: &'a Arc<Disk>, dir: &'a Path) -> BoxFuture<'a, Result<Checkout, Cause>> {
+    fn prepare<'a>(
+        &'a self,
+        _: CheckoutOptions,
+        _: &'a Arc<Disk>,
+        dir: &'a Path,
+    ) -> BoxFuture<'a, Result<Checkout, Cause>> {
         Box::pin(async move {
             self.0.clone()?;
 

@@ -68,7 +68,7 @@ impl Run<'_> {
     /// Returns its notes.
     async fn upload_checkout(&mut self, pending: &mut PendingCheckout<'_>) -> Result<Vec<String>, Cause> {
         let mut checkout = pending.made().await;
-        if checkout.needs_origin && !self.is_agent_current {
+        if checkout.needs_origin && !self.has_origin_and_layers() {
             checkout = pending.with_all_history().await?;
         }
         match self.upload(Inbound::Checkout, &mut checkout.archive).await? {

@@ -124,15 +124,15 @@ fn a_teams_day_on_gitea_with_a_rule_that_requires_our_status() {
 }
 
 /// It knows the developer as `ada` and the runner's host as `runner`, and git on each has its password.
-struct Gitea {
-    address: String,
+pub struct Gitea {
+    pub address: String,
     developer: Home,
     _server: Process,
     _folder: TempDir,
 }
 
 impl Gitea {
-    fn start(world: &World) -> Self {
+    pub fn start(world: &World) -> Self {
         let installed = Command::new(workspace().join("scripts/gitea.sh")).output().unwrap();
         assert!(installed.status.success(), "scripts/gitea.sh: {}", String::from_utf8_lossy(&installed.stderr));
         let folder = tempfile::Builder::new().prefix("knotless-e2e-gitea-").tempdir_in("/tmp").unwrap();
@@ -178,7 +178,7 @@ impl Gitea {
     }
 
     #[track_caller]
-    fn api(&self, method: &str, path: &str, body: Value) -> Value {
+    pub fn api(&self, method: &str, path: &str, body: Value) -> Value {
         serde_json::from_str(&self.call(&self.developer, method, path, body).read()).unwrap_or_default()
     }
 
@@ -214,6 +214,7 @@ HTTP_PORT = {port}
 ROOT_URL = http://127.0.0.1:{port}/
 DISABLE_SSH = true
 OFFLINE_MODE = true
+LFS_START_SERVER = true
 [database]
 DB_TYPE = sqlite3
 SQLITE_JOURNAL_MODE = WAL

@@ -1,7 +1,5 @@
 //! Every key of the format, once: the reader refuses any other, and the schema is made from these.
 
-use crate::yaml::{quoted, unknown_key};
-
 pub(super) struct Key {
     pub name: &'static str,
     pub shape: Shape,
@@ -18,7 +16,10 @@ pub(super) enum Shape {
     Flag,
     Timeout,
     Keys(&'static [Key]),
+    Port,
     Triggers,
+    Matrix,
+    Services,
     Steps,
 }
 
@@ -28,6 +29,11 @@ const fn key(name: &'static str, shape: Shape, about: &'static str) -> Key {
 
 pub(super) const WORKFLOW: &[Key] = &[
     key("on", Shape::Triggers, "What starts the workflow. {} turns it off."),
+    key(
+        "matrix",
+        Shape::Matrix,
+        "Run once for each mix of these values, or each listed one. Only knotless-run knows this key.",
+    ),
     key("image", Shape::Text, "The container image. Default: the runner's --default-image."),
     key("executor", Shape::Text, "The name of a machine size that the runner defines with --size."),
     key("runners", Shape::Texts, "The runners that may take it. Default: any."),
@@ -35,6 +41,7 @@ pub(super) const WORKFLOW: &[Key] = &[
     key("secrets", Shape::Variables, "Secrets to set as variables, where they are granted."),
     key("cache", Shape::Texts, "Directories kept between runs, absolute or relative to the checkout."),
     key("checkout", Shape::Keys(CHECKOUT), "What the checkout holds. Only knotless-run knows this key."),
+    key("services", Shape::Services, "Containers beside the steps, by name. Only knotless-run knows this key."),
     key("queue", Shape::Word(&["first"]), "A pull joins a batch only once this has passed at its head."),
     key("superseded", Shape::Word(&["cancel", "finish"]), "What happens to a run when a newer one is due."),
     key("after", Shape::Texts, "Workflows that must first pass for the same event and commit."),
@@ -44,17 +51,34 @@ pub(super) const WORKFLOW: &[Key] = &[
     key("steps", Shape::Steps, "Run in order. The first failure ends the run."),
 ];
 
-pub(super) const CHECKOUT: &[Key] =
-    &[key("history", Shape::Word(&["auto", "full"]), "full sends every old file, however large the history is.")];
+pub(super) const CHECKOUT: &[Key] = &[
+    key("history", Shape::Word(&["auto", "full"]), "full sends every old file, however large the history is."),
+    key("submodules", Shape::Flag, "Check out the submodules, nested ones too."),
+    key("lfs", Shape::Flag, "Put the files of Git LFS in place of their pointers."),
+];
+
+pub(super) const SERVICE: &[Key] = &[
+    key("image", Shape::Text, "The container image."),
+    key("env", Shape::Scalars, "Its variables, kept as typed."),
+    key("command", Shape::Texts, "In place of the image's CMD: a list of words, or one text that is split into words."),
+    key("port", Shape::Port, "The first step waits until this TCP port takes connections."),
+];
 
 pub(super) const ON: &[Key] = &[
     key("push", Shape::Keys(PUSH), "Run when a ref moves."),
     key("pull", Shape::Keys(PULL), "Run for pulls and merge-queue batches."),
     key("asked", Shape::Keys(ASKED), "Run when a maintainer asks."),
+    key(
+        "schedule",
+        Shape::Texts,
+        "Run on the default branch at these times of cron, in UTC. Only knotless-run knows this key.",
+    ),
 ];
 
-const REFS: Key = key("refs", Shape::Texts, "Ref patterns, in which * crosses /. Default: every branch.");
-const PATHS: Key = key("paths", Shape::Texts, "Run only when one of these files, directories or globs changed.");
+const REFS: Key =
+    key("refs", Shape::Texts, "Ref patterns, in which * crosses / and ! excludes. Default: every branch.");
+const PATHS: Key =
+    key("paths", Shape::Texts, "Run only when one of these files, directories or globs changed. ! excludes.");
 
 pub(super) const PUSH: &[Key] = &[REFS, PATHS];
 pub(super) const PULL: &[Key] = &[Key { name: "base", ..REFS }, PATHS];
@@ -65,33 +89,11 @@ pub(super) const STEP: &[Key] = &[
     key("run", Shape::Text, "Shell text, run by sh -e, or by the program of its #! line."),
     key("timeout", Shape::Timeout, "Minutes, or a duration such as 90s. Default: 30."),
     key("on", Shape::Keys(STEP_ON), "Skip the step on other refs, and on pulls and batches."),
+    key("env", Shape::Scalars, "Variables for this step, over the workflow's. Only knotless-run knows this key."),
     key("secrets", Shape::Variables, "Those of the workflow's secrets that the step gets. Default: all."),
     key("finish", Shape::Flag, "Once the step starts, a newer commit no longer cancels the run."),
     key("uses", Shape::Text, "A shared step. This runner cannot run one."),
     key("with", Shape::Scalars, "The inputs of a shared step."),
 ];
 
-pub(super) const STEP_ON: &[Key] = &[Key { about: "Ref patterns, in which * crosses /.", ..REFS }];
-
-/// Words that people bring from other CI systems, with the key that does that job here.
-const SYNONYMS: &[(&str, &[&str])] = &[
-    ("on", &["true", "when", "if", "trigger", "triggers"]),
-    ("pull", &["pull_request", "merge_request", "pr"]),
-    ("asked", &["workflow_dispatch", "manual"]),
-    ("refs", &["branches", "branch", "tags", "base"]),
-    ("base", &["branches", "branch", "refs"]),
-    ("steps", &["jobs"]),
-    ("image", &["container"]),
-    ("executor", &["runs-on", "size"]),
-    ("env", &["environment", "variables"]),
-    ("after", &["needs", "depends_on"]),
-    ("run", &["script", "command", "commands"]),
-];
-
-pub(super) fn unknown(word: &str, keys: &[Key]) -> String {
-    let known: Vec<_> = keys.iter().map(|key| key.name).collect();
-    match SYNONYMS.iter().find(|(key, words)| known.contains(key) && words.contains(&word)) {
-        Some((key, _)) => format!("unknown key {}; did you mean {key:?}?", quoted(word)),
-        None => unknown_key(word, &known),
-    }
-}
+pub(super) const STEP_ON: &[Key] = &[Key { about: "Ref patterns, in which * crosses / and ! excludes.", ..REFS }];

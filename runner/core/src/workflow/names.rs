@@ -1,5 +1,6 @@
 //! The rules for the names and paths that a workflow holds.
 
+use super::foreign;
 use crate::text::is_hazard;
 use crate::yaml::quoted;
 
@@ -38,7 +39,8 @@ pub fn check_variable_name(name: &str) -> Result<(), String> {
 pub(super) fn word(text: &str) -> Result<String, String> {
     let text = text.trim();
     if text.is_empty() || text.starts_with('-') || !text.chars().all(|c| c.is_ascii_graphic()) {
-        return Err(format!("{} must be one word of ASCII that does not begin with -", quoted(text)));
+        let plain = || format!("{} must be one word of ASCII that does not begin with -", quoted(text));
+        return Err(foreign::expression_advice(text).unwrap_or_else(plain));
     }
     check_length(text, MAX_NAME_BYTES).map(|()| text.to_owned())
 }

@@ -18,10 +18,19 @@ pub struct RefPatterns(Patterns);
 pub struct PathPatterns(Patterns);
 
 impl RefPatterns {
+    /// For a secret's grant, which every release must read alike.
     pub fn new(patterns: &[String]) -> Result<Self, String> {
-        let full: Vec<_> = patterns.iter().map(|pattern| full_ref_pattern(pattern)).collect::<Result<_, _>>()?;
-        let globs = full.iter().map(|pattern| glob(pattern, false)).collect::<Result<_, _>>()?;
-        Patterns::new(full, globs).map(Self)
+        match patterns.iter().find(|pattern| pattern.starts_with('!')) {
+            Some(pattern) => {
+                Err(format!("{} excludes, which a grant cannot do; list what should match", quoted(pattern)))
+            }
+            None => Self::with_excludes(patterns),
+        }
+    }
+
+    pub fn with_excludes(patterns: &[String]) -> Result<Self, String> {
+        let full = patterns.iter().map(|pattern| Self::check(pattern)).collect::<Result<_, _>>()?;
+        Patterns::new(full, |pattern| Ok(vec![glob(pattern, false)?])).map(Self)
     }
 
     pub fn matches(&self, full_ref: &str) -> bool {
@@ -33,16 +42,17 @@ impl RefPatterns {
         &self.0.texts
     }
 
-    /// Gives back a pattern that [`Self::new`] would take.
+    /// Gives back, in full, a pattern that [`Self::with_excludes`] would take.
     pub(super) fn check(pattern: &str) -> Result<String, String> {
-        full_ref_pattern(pattern).and_then(|full| glob(&full, false).map(|_| full))
+        let (sign, pattern) = split_sign(pattern);
+        let full = full_ref_pattern(pattern)?;
+        glob(&full, false).map(|_| format!("{sign}{full}"))
     }
 }
 
 impl PathPatterns {
     pub fn new(patterns: &[String]) -> Result<Self, String> {
-        let globs: Vec<_> = patterns.iter().map(|pattern| path_globs(pattern)).collect::<Result<_, _>>()?;
-        Patterns::new(patterns.to_vec(), globs.concat()).map(Self)
+        Patterns::new(patterns.to_vec(), path_globs).map(Self)
     }
 
     pub fn matches(&self, path: &[u8]) -> bool {
@@ -55,25 +65,37 @@ impl PathPatterns {
 
     /// Gives back a pattern that [`Self::new`] would take.
     pub(super) fn check(pattern: &str) -> Result<String, String> {
-        path_globs(pattern).map(|_| pattern.to_owned())
+        path_globs(split_sign(pattern).1).map(|_| pattern.to_owned())
     }
 }
 
+/// The last that matches decides, and one that begins with `!` excludes.
 #[derive(Clone)]
 struct Patterns {
     texts: Vec<String>,
     set: GlobSet,
+    /// For each glob of the set.
+    includes: Vec<bool>,
 }
 
 impl Patterns {
-    fn new(texts: Vec<String>, globs: Vec<Glob>) -> Result<Self, String> {
+    fn new(texts: Vec<String>, globs_of: impl Fn(&str) -> Result<Vec<Glob>, String>) -> Result<Self, String> {
+        let (mut globs, mut includes) = (Vec::new(), Vec::new());
+        for (sign, pattern) in texts.iter().map(|text| split_sign(text)) {
+            globs.extend(globs_of(pattern)?);
+            includes.resize(globs.len(), sign.is_empty());
+        }
         let set = GlobSet::new(globs).map_err(|_| "the patterns are too intricate to match".to_owned())?;
-        Ok(Self { texts, set })
+        Ok(Self { texts, set, includes })
     }
 
     fn matches(&self, name: &[u8]) -> bool {
-        self.set.is_match_candidate(&Candidate::from_bytes(name))
+        self.set.matches_candidate(&Candidate::from_bytes(name)).last().is_some_and(|&last| self.includes[last])
     }
+}
+
+fn split_sign(pattern: &str) -> (&str, &str) {
+    pattern.split_at(pattern.starts_with('!').into())
 }
 
 impl PartialEq for Patterns {
@@ -137,7 +159,7 @@ fn check_form(typed: &str, full: &str) -> Result<(), String> {
     } else if full.len() > MAX_PATTERN_BYTES {
         Err(format!("{} is longer than the limit of {MAX_PATTERN_BYTES} bytes", quoted(typed)))
     } else if typed.starts_with('!') {
-        Err(format!("{} excludes, which patterns cannot do; list what should match", quoted(typed)))
+        Err("an exclude begins with one !, not two".to_owned())
     } else {
         Ok(())
     }

@@ -1,13 +1,15 @@
 //! Takes typed values out of a YAML tree, noting each problem and carrying on, so that all are reported at once.
 
-use super::keys::{self, Key};
-use super::{MAX_ITEMS, MAX_VALUE_BYTES, Problem, Severity};
+use super::keys::Key;
+use super::{MAX_ITEMS, MAX_VALUE_BYTES, Problem, Severity, foreign};
 use crate::units::show_size;
 use crate::yaml::{Entry, Node, Value, quoted};
 
 pub(super) struct Reader {
     pub file: String,
     pub problems: Vec<Problem>,
+    /// Those that the file has set so far.
+    pub own_variables: Vec<String>,
 }
 
 /// A mapping whose keys have been checked.
@@ -41,6 +43,11 @@ impl Reader {
         self.problems.push(Problem { file: self.file.clone(), line, severity, message });
     }
 
+    /// Whether any problem after the first `count` is an error.
+    pub fn has_errors_since(&self, count: usize) -> bool {
+        self.problems[count..].iter().any(|problem| problem.severity == Severity::Error)
+    }
+
     /// Notes a rule's refusal of what `key` holds.
     pub fn accept<T>(&mut self, key: &str, line: usize, result: Result<T, String>) -> Option<T> {
         result.map_err(|why| self.error(line, format!("{key}: {why}"))).ok()
@@ -60,7 +67,7 @@ impl Reader {
         };
         let mut has_unknown = false;
         for entry in entries.iter().filter(|entry| known.iter().all(|key| key.name != &*entry.key)) {
-            self.error(entry.line, keys::unknown(&entry.key, known));
+            self.error(entry.line, foreign::unknown(entry, known));
             has_unknown = true;
         }
         Some(Fields { entries, has_unknown })
@@ -83,11 +90,15 @@ impl Reader {
         self.accept(&entry.key, entry.node.line, rule(text))
     }
 
-    /// A list, or one text in its place: each item that passes the rule, once, with its line.
+    /// A list, or one text in its place: each item that passes the rule, with its line. Only a pattern is kept twice,
+    /// since it may undo an exclude.
     pub fn items(&mut self, entry: &Entry, rule: impl Fn(&str) -> Result<String, String>) -> Vec<(usize, String)> {
         let mut nodes = Vec::new();
         match &entry.node.value {
             Value::Text(_) | Value::List(_) => flatten(&entry.node, &mut nodes),
+            Value::Map(_) if let Some(advice) = foreign::mapping_advice(&entry.key) => {
+                self.error(entry.line, format!("{} must be a list, not a mapping; {advice}", entry.key));
+            }
             _ => return self.mismatch(&entry.node, &entry.key, "a list such as [a, b]").unwrap_or_default(),
         }
         if !self.within(entry, nodes.len(), MAX_ITEMS) {
@@ -102,7 +113,7 @@ impl Reader {
                 _ => self.text(node, &what),
             };
             let item = text.and_then(|text| self.accept(&entry.key, node.line, rule(text)));
-            if let Some(item) = item.filter(|item| items.iter().all(|(_, earlier)| earlier != item)) {
+            if let Some(item) = item.filter(|item| holds_patterns || items.iter().all(|(_, earlier)| earlier != item)) {
                 items.push((node.line, item));
             }
         }
@@ -148,5 +159,13 @@ pub(super) fn flatten<'a>(node: &'a Node, into: &mut Vec<&'a Node>) {
     match &node.value {
         Value::List(items) => items.iter().for_each(|item| flatten(item, into)),
         _ => into.push(node),
+    }
+}
+
+pub(super) fn flag(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" => Ok(true),
+        "false" | "no" | "off" => Ok(false),
+        _ => Err(format!("must be true or false, not {}", quoted(text))),
     }
 }

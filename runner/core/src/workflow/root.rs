@@ -1,9 +1,10 @@
 //! A workflow file's top-level keys.
 
+use super::matrix::{self, Cell};
 use super::reader::{Fields, Reader};
 use super::{
-    History, Parsed, Problem, Severity, Superseded, Workflow, bashisms, check_variable_name, keys, name_of, names,
-    steps, triggers,
+    Parsed, Problem, Superseded, Workflow, bashisms, check_variable_name, checkout, env, foreign, keys, name_of, names,
+    services, steps, triggers,
 };
 use crate::trust;
 use crate::yaml::{self, Entry, Node, quoted};
@@ -16,6 +17,9 @@ pub(super) struct Draft {
     pub workflow: Workflow,
     /// The line of each name in `workflow.after`.
     pub after_lines: Vec<usize>,
+    /// None without a matrix.
+    pub cells: Vec<Cell>,
+    pub matrix_line: usize,
     pub reader: Reader,
 }
 
@@ -24,7 +28,9 @@ impl Draft {
         Self {
             workflow: Workflow { name: name_of(file).to_owned(), ..Workflow::default() },
             after_lines: Vec::new(),
-            reader: Reader { file: file.to_owned(), problems: Vec::new() },
+            cells: Vec::new(),
+            matrix_line: 1,
+            reader: Reader { file: file.to_owned(), problems: Vec::new(), own_variables: Vec::new() },
         }
     }
 
@@ -43,22 +49,41 @@ impl Draft {
         draft
     }
 
-    pub fn finish(self) -> Parsed {
-        let Reader { file, mut problems } = self.reader;
+    /// The names of its checks.
+    pub fn names(&self) -> Vec<String> {
+        let name = &self.workflow.name;
+        if self.cells.is_empty() || self.reader.has_errors_since(0) {
+            return vec![name.clone()];
+        }
+        self.cells.iter().map(|cell| cell.name(name)).collect()
+    }
+
+    /// One for each of its [`Self::names`].
+    pub fn finish(self) -> Vec<Parsed> {
+        let (name, is_broken) = (self.workflow.name.clone(), self.reader.has_errors_since(0));
+        let Reader { file, mut problems, .. } = self.reader;
         // What an alias repeats is reported once.
         problems.sort();
         problems.dedup();
-        let name = self.workflow.name.clone();
-        let workflow = problems.iter().all(|problem| problem.severity == Severity::Warning).then_some(self.workflow);
         let rest = problems.split_off(problems.len().min(MAX_PROBLEMS));
         if let Some(worst) = rest.iter().min_by_key(|problem| problem.severity) {
             problems.push(Problem { message: format!("and {} more problems", rest.len()), ..worst.clone() });
         }
-        Parsed { name, file, workflow, problems }
+        if is_broken || self.cells.is_empty() {
+            return vec![Parsed { name, file, workflow: (!is_broken).then_some(self.workflow), problems }];
+        }
+
+        let parsed = |workflow: Workflow| Parsed {
+            name: workflow.name.clone(),
+            file: file.clone(),
+            workflow: Some(workflow),
+            problems: std::mem::take(&mut problems),
+        };
+        self.cells.iter().map(|cell| cell.apply(&self.workflow)).map(parsed).collect()
     }
 
     fn read_keys(&mut self, root: &Node) {
-        let Self { workflow, after_lines, reader } = self;
+        let Self { workflow, after_lines, reader, .. } = self;
         let Some(fields) = reader.fields(root, "a workflow", keys::WORKFLOW) else { return };
 
         let on = fields.get("on").and_then(|entry| triggers::read(reader, entry));
@@ -70,17 +95,13 @@ impl Draft {
         if let Some(entry) = fields.filled("secrets") {
             workflow.secrets = reader.list(entry, |name| check_variable_name(name).map(|()| name.to_owned()));
         }
+        reader.own_variables.clone_from(&workflow.secrets);
         if let Some(entry) = fields.filled("env") {
-            workflow.env = env(reader, entry, &workflow.secrets);
+            workflow.env = env::read(reader, entry, &workflow.secrets);
         }
         workflow.cache = paths(reader, fields.filled("cache"), names::cache_path);
         workflow.artifacts = paths(reader, fields.filled("artifacts"), names::artifact_path);
-        if let Some(checkout) =
-            fields.get("checkout").and_then(|entry| reader.fields(&entry.node, "checkout", keys::CHECKOUT))
-        {
-            workflow.history =
-                checkout.filled("history").and_then(|entry| reader.value(entry, history)).unwrap_or_default();
-        }
+        workflow.checkout = fields.get("checkout").and_then(|entry| checkout::read(reader, entry)).unwrap_or_default();
         if let Some(entry) = fields.filled("queue") {
             workflow.queue_first = reader.value(entry, queue_first).is_some();
             if workflow.queue_first && workflow.on.pull.is_none() && !is_off {
@@ -98,11 +119,35 @@ impl Draft {
         workflow.attach = script("attach");
         if let (Some(entry), Some(script)) = (fields.get("stop"), &workflow.stop) {
             bashisms::warn(reader, entry, script);
+            foreign::warn_of_habits(reader, entry.line, "stop", script);
         }
         if let Some(entry) = fields.get("steps") {
             workflow.steps = steps::read(reader, entry, &workflow.secrets, is_off);
         }
         missing_keys(reader, &fields, root.line, is_off);
+        self.read_services_and_matrix(&fields);
+    }
+
+    fn read_services_and_matrix(&mut self, fields: &Fields<'_>) {
+        let Self { workflow, cells, matrix_line, reader, .. } = self;
+        let services = fields.filled("services").map(|entry| services::read(reader, entry, &workflow.secrets));
+        let (image_lines, services): (Vec<_>, _) = services.into_iter().flatten().unzip();
+        workflow.services = services;
+
+        if let Some(entry) = fields.filled("matrix") {
+            (*matrix_line, *cells) = (entry.line, matrix::read(reader, entry, workflow));
+            if cells.is_empty() {
+                return;
+            }
+        }
+        for (key, word) in [("image", &workflow.image), ("executor", &workflow.size)] {
+            if let Some((entry, word)) = fields.get(key).zip(word.as_ref()) {
+                matrix::check_word(reader, cells, key, entry.line, word);
+            }
+        }
+        for (line, service) in image_lines.into_iter().zip(&workflow.services) {
+            matrix::check_word(reader, cells, "image", line, &service.image);
+        }
     }
 }
 
@@ -133,22 +178,6 @@ fn runners(reader: &mut Reader, entry: &Entry) -> Vec<String> {
     reader.list(entry, |name| trust::check_name(name).map(|()| name.to_owned()))
 }
 
-fn env(reader: &mut Reader, entry: &Entry, secrets: &[String]) -> Vec<(String, String)> {
-    let mut env = Vec::new();
-    for (line, name, value) in reader.scalars(entry) {
-        // Many files spell out what the runner sets anyway.
-        if (name.as_str(), value.as_str()) == ("CI", "true") {
-            continue;
-        }
-        reader.accept("env", line, check_variable_name(&name));
-        if secrets.contains(&name) {
-            reader.warn(line, format!("{name} is both in env and in secrets"));
-        }
-        env.push((name, value));
-    }
-    env
-}
-
 fn paths(reader: &mut Reader, entry: Option<&Entry>, rule: fn(&str) -> Result<String, String>) -> Vec<String> {
     let Some(entry) = entry else { return Vec::new() };
     let (lines, paths): (Vec<_>, Vec<_>) = reader.items(entry, rule).into_iter().unzip();
@@ -171,14 +200,6 @@ fn queue_first(text: &str) -> Result<(), String> {
     match text {
         "first" => Ok(()),
         _ => Err(format!("the only value is first, not {}", quoted(text))),
-    }
-}
-
-fn history(text: &str) -> Result<History, String> {
-    match text {
-        "auto" => Ok(History::Auto),
-        "full" => Ok(History::Full),
-        _ => Err(format!("must be auto or full, not {}", quoted(text))),
     }
 }
 

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::keys::{self, Key, Shape};
-use super::{MAX_ITEMS, MAX_STEPS};
+use super::{MAX_CELLS, MAX_ITEMS, MAX_SERVICES, MAX_STEPS};
 
 /// The text of `docs/reference/workflow.schema.json`.
 pub fn json_schema() -> String {
@@ -46,8 +46,22 @@ fn shape(shape: Shape) -> Value {
             schema
         }
         Shape::Triggers => {
-            let event = json!({ "enum": keys::ON.iter().map(|key| key.name).collect::<Vec<_>>() });
+            let needs_no_value = keys::ON.iter().filter(|key| matches!(key.shape, Shape::Keys(_)));
+            let event = json!({ "enum": needs_no_value.map(|key| key.name).collect::<Vec<_>>() });
             json!({ "anyOf": [object(keys::ON), event, { "type": "array", "items": event }] })
+        }
+        Shape::Port => {
+            json!({ "type": ["integer", "string"], "minimum": 1, "maximum": u16::MAX, "pattern": "^[0-9]+$" })
+        }
+        Shape::Matrix => {
+            let values = json!({ "anyOf": [text, { "type": "array", "items": text, "minItems": 1 }] });
+            let cell = json!({ "type": "object", "additionalProperties": text });
+            json!({ "type": ["object", "array", "null"], "additionalProperties": values, "items": cell, "maxItems": MAX_CELLS })
+        }
+        Shape::Services => {
+            let mut service = object(keys::SERVICE);
+            service["required"] = json!(["image"]);
+            json!({ "type": ["object", "null"], "additionalProperties": service, "maxProperties": MAX_SERVICES })
         }
         Shape::Steps => {
             let mut step = object(keys::STEP);

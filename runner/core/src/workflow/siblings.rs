@@ -1,14 +1,15 @@
 //! What can be judged only with all of a commit's workflows at hand.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::root::Draft;
-use super::{MAX_FILES, Parsed, name_of};
+use super::{MAX_CELLS_IN_ALL, MAX_FILES, Parsed, answers_to, name_of};
 use crate::yaml::{nearest, quoted};
 
 type Drafts<'a> = BTreeMap<&'a str, Draft>;
 
-/// Reads a commit's workflow files, each a path and its bytes. Gives one result for each name, in order of name.
+/// Reads a commit's workflow files, each a path and its bytes. Gives one result for each name, in order of name,
+/// or for each cell where there is a matrix.
 pub fn parse_all(files: &[(String, Vec<u8>)]) -> Vec<Parsed> {
     let mut files: Vec<_> = files.iter().collect();
     files.sort_by_key(|(file, _)| (name_of(file), file.len(), file));
@@ -24,11 +25,52 @@ pub fn parse_all(files: &[(String, Vec<u8>)]) -> Vec<Parsed> {
         }
     }
     let faults: Vec<_> = drafts.keys().map(|name| after_faults(&drafts, name)).collect();
-    let finish = |(mut draft, faults): (Draft, Vec<(usize, String)>)| {
+    for (draft, faults) in drafts.values_mut().zip(faults) {
         faults.into_iter().for_each(|(line, message)| draft.reader.error(line, message));
-        draft.finish()
-    };
-    drafts.into_values().zip(faults).map(finish).collect()
+    }
+    check_cells(&mut drafts);
+    check_schedules(&mut drafts);
+
+    let names: BTreeMap<_, _> = drafts.iter().map(|(name, draft)| (*name, draft.names())).collect();
+    for draft in drafts.values_mut() {
+        let after = draft.workflow.after.iter().filter_map(|earlier| names.get(earlier.as_str()));
+        draft.workflow.after = after.flatten().cloned().collect();
+    }
+    drafts.into_values().flat_map(Draft::finish).collect()
+}
+
+/// `after` does not wait for a workflow that was not triggered, so a nightly deploy could go untested.
+fn check_schedules(drafts: &mut Drafts<'_>) {
+    let schedules: BTreeMap<_, _> =
+        drafts.iter().map(|(name, draft)| (*name, draft.workflow.on.schedule.clone())).collect();
+    for Draft { workflow, after_lines, reader, .. } in
+        drafts.values_mut().filter(|draft| draft.workflow.on.schedule.is_some())
+    {
+        for (line, earlier) in after_lines.iter().zip(&workflow.after) {
+            if schedules.get(earlier.as_str()).is_some_and(|theirs| *theirs != workflow.on.schedule) {
+                let what =
+                    format!("a scheduled run may not wait for {}, which has not the same schedule", quoted(earlier));
+                reader.warn(*line, format!("after: {what}"));
+            }
+        }
+    }
+}
+
+fn check_cells(drafts: &mut Drafts<'_>) {
+    let mut taken: BTreeSet<_> = drafts.keys().map(|name| (*name).to_owned()).collect();
+    let most = taken.len() + MAX_CELLS_IN_ALL;
+    for draft in drafts.values_mut().filter(|draft| !draft.cells.is_empty() && !draft.reader.has_errors_since(0)) {
+        let names = draft.names();
+        if let Some(name) = names.iter().find(|name| taken.contains(*name)) {
+            draft.reader.error(draft.matrix_line, format!("matrix: another workflow is named {} too", quoted(name)));
+        } else if taken.len() + names.len() > most {
+            let message =
+                format!("matrix: all workflows together have more cells than the limit of {MAX_CELLS_IN_ALL}");
+            draft.reader.error(draft.matrix_line, message);
+        } else {
+            taken.extend(names);
+        }
+    }
 }
 
 fn after_faults(drafts: &Drafts<'_>, name: &str) -> Vec<(usize, String)> {
@@ -37,7 +79,8 @@ fn after_faults(drafts: &Drafts<'_>, name: &str) -> Vec<(usize, String)> {
     let fault = |(&line, earlier): (&usize, &String)| {
         if !drafts.contains_key(earlier.as_str()) {
             let others = drafts.keys().copied().filter(|other| *other != name).take(MAX_FILES);
-            let hint = nearest(earlier, others).map(|other| format!("; the nearest is {}", quoted(other)));
+            let whole = others.clone().find(|other| *other == name_of(earlier) || answers_to(earlier, other));
+            let hint = whole.or(nearest(earlier, others)).map(|other| format!("; the nearest is {}", quoted(other)));
             return Some((
                 line,
                 format!("after: no workflow is named {}{}", quoted(earlier), hint.unwrap_or_default()),

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::reader::{Fields, Reader, flatten};
+use super::reader::{Fields, Reader, flag, flatten};
 use super::{
-    Action, DEFAULT_TIMEOUT, MAX_STEPS, RefPatterns, Step, bashisms, check_variable_name, keys, names, triggers,
+    Action, DEFAULT_TIMEOUT, MAX_STEPS, RefPatterns, Step, bashisms, check_variable_name, env, foreign, keys, names,
+    triggers,
 };
 use crate::text::is_hazard;
 use crate::units::parse_duration;
@@ -35,12 +36,16 @@ fn step(reader: &mut Reader, node: &Node, number: usize, all_secrets: &[String])
     }
     let fields = reader.fields(node, "a step", keys::STEP)?;
     let given_name = fields.filled("name").and_then(|entry| reader.text(&entry.node, "name"));
+    if let Some((entry, advice)) = fields.get("name").zip(given_name.and_then(foreign::expression_advice)) {
+        reader.warn(entry.line, format!("name: {advice}"));
+    }
     let timeout = fields.filled("timeout").and_then(|entry| reader.value(entry, timeout)).unwrap_or(DEFAULT_TIMEOUT);
     let refs = fields.get("on").and_then(|entry| refs(reader, entry));
     let secrets = match fields.get("secrets") {
         Some(entry) => reader.list(entry, |name| secret(name, all_secrets)),
         None => all_secrets.to_vec(),
     };
+    let env = fields.filled("env").map(|entry| env::read(reader, entry, &secrets)).unwrap_or_default();
     let finish = fields.filled("finish").and_then(|entry| reader.value(entry, flag)).unwrap_or(false);
     let action = action(reader, &fields, node.line)?;
     let (Action::Run(text) | Action::Uses { step: text, .. }) = &action;
@@ -50,7 +55,7 @@ fn step(reader: &mut Reader, node: &Node, number: usize, all_secrets: &[String])
             text.lines().filter(|line| !line.starts_with("#!")).find_map(|line| one_line(line, LONGEST_MADE_NAME))
         })
         .unwrap_or_else(|| format!("step {number}"));
-    Some(Step { name, action, timeout, refs, secrets, finish })
+    Some(Step { name, action, timeout, refs, env, secrets, finish })
 }
 
 fn action(reader: &mut Reader, fields: &Fields<'_>, line: usize) -> Option<Action> {
@@ -58,13 +63,14 @@ fn action(reader: &mut Reader, fields: &Fields<'_>, line: usize) -> Option<Actio
         (Some(run), None, None) => {
             let script = reader.value(run, script)?;
             bashisms::warn(reader, run, &script);
+            foreign::warn_of_habits(reader, run.line, "run", &script);
             return Some(Action::Run(script));
         }
         (None, Some(uses), with) => {
             let with = with.map(|entry| reader.scalars(entry)).unwrap_or_default();
             let step = reader.value(uses, names::word)?;
-            let why = "this runner cannot run shared steps, so a run ends as an error; write it as a run step";
-            reader.warn(uses.line, format!("uses {}: {why}", quoted(&step)));
+            let why = "this runner cannot run shared steps, so a run ends as an error";
+            reader.warn(uses.line, format!("uses {}: {why}; {}", quoted(&step), foreign::action_advice(&step)));
             return Some(Action::Uses { step, with: with.into_iter().map(|(_, name, value)| (name, value)).collect() });
         }
         (Some(_), Some(uses), _) => reader.error(uses.line, "a step has either run or uses, not both"),
@@ -98,14 +104,6 @@ fn timeout(text: &str) -> Result<Duration, String> {
     match parse_duration(&if is_minutes { format!("{text}m") } else { text.to_owned() })? {
         Duration::ZERO => Err("must be more than 0".to_owned()),
         duration => Ok(duration),
-    }
-}
-
-fn flag(text: &str) -> Result<bool, String> {
-    match text.to_ascii_lowercase().as_str() {
-        "true" | "yes" | "on" => Ok(true),
-        "false" | "no" | "off" => Ok(false),
-        _ => Err(format!("must be true or false, not {}", quoted(text))),
     }
 }
 

@@ -3,6 +3,7 @@ on:
   push: { refs: [refs/heads/main, refs/heads/feature/*, refs/tags/v*], paths: [Cargo.toml, src/**] }
   pull: { base: [refs/heads/main] }
   asked: { refs: [refs/heads/*] }
+  schedule: ["17 3 * * *", "0 12 * * sun"]
 image: rust:1.95
 executor: small
 runners: [ci-1, ci-2]
@@ -10,7 +11,9 @@ queue: first
 superseded: finish
 after: [lint]
 cache: [target, /usr/local/cargo/registry]
-checkout: { history: full }
+checkout: { history: full, submodules: true, lfs: true }
+services:
+  db: { image: "postgres:17", env: { POSTGRES_PASSWORD: test }, port: 5432, command: postgres -c fsync=off }
 artifacts: [dist]
 env: { PROFILE: ci, RETRIES: "2" }
 secrets: [DEPLOY_KEY, TOKEN]
@@ -20,6 +23,7 @@ steps:
   - name: unit tests
     timeout: 45
     secrets: []
+    env: { VERBOSE: 1 }
     run: |
       cargo build
       cargo test

@@ -1,7 +1,22 @@
 //! Workflow files, from their bytes to what a user is told.
 
+/// Each case is a test: the file gets exactly one problem, an error on that line that holds those words.
+macro_rules! refused {
+    ($($name:ident: $file:expr => $line:literal, $words:literal;)*) => {$(
+        #[test]
+        fn $name() {
+            let told = crate::refusal($file);
+            assert!(told.starts_with(concat!("ci.yml:", $line, ": error: ")), "{told}");
+            assert!(told.contains($words) && !told.contains('\n'), "{told}");
+        }
+    )*};
+}
+
+mod foreign;
 mod keys;
 mod limits;
+mod matrix;
+mod own_keys;
 mod patterns;
 mod problems;
 mod siblings;
@@ -28,6 +43,20 @@ fn the_examples_in_the_reference_have_no_problems() {
     assert!(!examples.is_empty());
     for example in examples {
         clean(example);
+    }
+}
+
+#[test]
+fn the_ready_workflows_have_no_problems() {
+    let examples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples")).unwrap();
+    let folders: Vec<_> = examples.map(|example| example.unwrap().path().join(workflow::DIR)).collect();
+    assert_eq!(folders.len(), 5);
+    for folder in folders {
+        let read = |path: std::path::PathBuf| (path.display().to_string(), std::fs::read(path).unwrap());
+        let files: Vec<_> = folder.read_dir().unwrap().map(|file| read(file.unwrap().path())).collect();
+        let parsed = workflow::parse_all(&files);
+        assert!(!parsed.is_empty());
+        parsed.iter().for_each(|file| assert_eq!(printed(file), ""));
     }
 }
 

@@ -80,7 +80,7 @@ fn any_file_name_can_match() {
 
 #[test]
 fn a_path_pattern_that_could_match_nothing_is_refused() {
-    for pattern in ["", "../src", "src\\main.rs", "!docs/**", "{a"] {
+    for pattern in ["", "../src", "src\\main.rs", "!!docs/**", "{a"] {
         assert!(PathPatterns::new(&[pattern.to_owned()]).is_err(), "{pattern}");
     }
 }

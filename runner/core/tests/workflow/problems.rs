@@ -6,18 +6,6 @@ use proptest::test_runner::RngSeed;
 
 use crate::{EVERY_KEY, on, printed, refusal, step, with};
 
-/// Each case is a test: the file gets exactly one problem, an error on that line that holds those words.
-macro_rules! refused {
-    ($($name:ident: $file:expr => $line:literal, $words:literal;)*) => {$(
-        #[test]
-        fn $name() {
-            let told = refusal($file);
-            assert!(told.starts_with(concat!("ci.yml:", $line, ": error: ")), "{told}");
-            assert!(told.contains($words) && !told.contains('\n'), "{told}");
-        }
-    )*};
-}
-
 refused! {
     an_empty_file_is_refused: "# nothing\n" => 1, "the file is empty";
     a_file_that_is_no_mapping_is_refused: "- run: make" => 1, "must be a mapping";
@@ -26,7 +14,7 @@ refused! {
     missing_steps_are_refused: "on: push" => 1, "\"steps\" is missing";
     empty_steps_are_refused: "on: push\nsteps: []" => 2, "at least one";
     a_misspelt_key_gets_the_nearest: "on: push\nstpes: []" => 2, "unknown key \"stpes\"; did you mean \"steps\"?";
-    a_foreign_key_gets_the_known_ones: step("run: a, shell: bash") => 1, "(known here: name, run, timeout";
+    a_foreign_key_gets_the_known_ones: step("run: a, colour: red") => 1, "(known here: name, run, timeout";
     another_systems_key_gets_ours: on("{ pull: { branches: main } }") => 1, "did you mean \"base\"?";
     a_misspelt_event_in_a_list_gets_the_nearest: on("[push, pul]") => 1, "did you mean \"pull\"?";
     a_missing_space_after_a_colon_is_named: step("run:make") => 1, "space must follow the colon";
@@ -106,8 +94,8 @@ fn bash_without_its_first_line_is_a_warning_in_a_step_and_in_stop() {
 }
 
 #[test]
-fn checkout_takes_only_a_history_of_auto_or_full() {
-    assert_eq!(crate::clean(with("checkout: {history: full}")).history, workflow::History::Full);
+fn a_checkouts_history_is_auto_or_full() {
+    assert_eq!(crate::clean(with("checkout: {history: full}")).checkout.history, workflow::History::Full);
     assert!(refusal(with("checkout: {history: 0}")).ends_with("history: must be auto or full, not \"0\""));
     assert!(refusal(with("checkout: full")).contains("a mapping such as { history: ... }"));
 }

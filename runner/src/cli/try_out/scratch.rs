@@ -20,7 +20,7 @@ use super::{LogPrinter, Snapshot};
 use crate::disk::Disk;
 use crate::driver::source::GitSource;
 use crate::executor::{Backend, Executor, SandboxFlags, attach};
-use crate::mirror::checkout::MirrorCheckout;
+use crate::mirror::checkout::{MirrorCheckout, Supply};
 use crate::run::{self, Cleanup, Outcome, RunContext, RunReporter, RunSpec, Signal};
 use crate::util;
 
@@ -125,6 +125,7 @@ impl Snapshot {
             commit: self.commit.clone(),
             is_partial: self.is_partial,
             git_ref: Some(self.git_ref.clone()),
+            supply: Supply::Folder(self.top.clone()),
         };
         let refs = self.refs.clone();
         GitSource::new(checkout, move || Some(refs.clone()))

@@ -12,6 +12,8 @@ use crate::mirror::{Objects, read_workflows};
 use crate::util;
 
 pub struct Snapshot {
+    /// The working tree's root.
+    pub top: PathBuf,
     pub git: Git,
     pub commit: Oid,
     pub git_ref: String,
@@ -41,6 +43,7 @@ impl Snapshot {
                 refs: Arc::default(),
                 slug: slug(&dir),
                 is_partial: false,
+                top: dir,
             });
         };
 
@@ -84,6 +87,7 @@ impl Snapshot {
             refs: Arc::new(refs),
             slug: origin.map_or_else(|| slug(&top), |origin| origin.slug()),
             is_partial: ask(&["config", "--get-regexp", r"^remote\..*\.promisor$", "true"]).await.is_some(),
+            top,
         })
     }
 

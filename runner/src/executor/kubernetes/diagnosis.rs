@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::{Container, ContainerState, ContainerStatus, Pod
 use knotless_core::cause::{Cause, MemoryKill};
 
 use super::manifest::CONTAINER;
+use super::sidecars;
 use crate::executor::bootstrap;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -12,6 +13,8 @@ pub struct PodView {
     pub node: Option<String>,
     pub memory_limit: Option<String>,
     pub state: PodState,
+    pub service_end: Option<Cause>,
+    pub restarted_services: Vec<String>,
     has_last_phase: bool,
 }
 
@@ -48,6 +51,8 @@ pub fn view(pod: &Pod) -> PodView {
         name,
         memory_limit: memory_limit(pod),
         state: state(pod, node.as_deref()),
+        service_end: sidecars::ended(pod),
+        restarted_services: sidecars::restarted(pod),
         node,
         has_last_phase: has_last_phase(pod),
     }
@@ -58,6 +63,7 @@ pub fn is_past_waiting_for(pod: &Pod) -> bool {
     has_last_phase(pod)
         || pod.spec.as_ref().is_none_or(|spec| spec.node_name.is_none())
         || our_status(pod).and_then(|ours| ours.state.as_ref()).is_some_and(|state| state.terminated.is_some())
+            && !sidecars::any_runs(pod)
         || node_is_silent(pod)
 }
 
@@ -149,16 +155,23 @@ fn state(pod: &Pod, node: Option<&str>) -> PodState {
 
     let (reason, message) = waiting.map(|waiting| (waiting.reason, waiting.message)).unwrap_or_default();
     let message = message.unwrap_or_default();
-    match (reason.as_deref(), bootstrap::missing_tool(&image, &message)) {
-        (_, Some(cause)) => PodState::Broken(cause),
-        (Some("InvalidImageName" | "ErrImageNeverPull"), _) => PodState::Broken(Cause::Image { image, message }),
-        (Some("ErrImagePull" | "ImagePullBackOff" | "ImageInspectError" | "RegistryUnavailable"), _) => {
-            PodState::Stuck(Cause::Image { image, message })
+    if let Some(cause) = bootstrap::missing_tool(&image, &message) {
+        return PodState::Broken(cause);
+    }
+    let unpulled = Cause::Image { image, message: message.clone() };
+    let own = obstacle(&reason.unwrap_or_default(), unpulled, Cause::Sandbox(message));
+    sidecars::obstacle(pod).or(own).unwrap_or(PodState::Creating)
+}
+
+/// For a container that waits with this reason.
+pub fn obstacle(reason: &str, unpulled: Cause, unmade: Cause) -> Option<PodState> {
+    match reason {
+        "InvalidImageName" | "ErrImageNeverPull" => Some(PodState::Broken(unpulled)),
+        "ErrImagePull" | "ImagePullBackOff" | "ImageInspectError" | "RegistryUnavailable" => {
+            Some(PodState::Stuck(unpulled))
         }
-        (Some("CreateContainerConfigError" | "CreateContainerError" | "RunContainerError"), _) => {
-            PodState::Stuck(Cause::Sandbox(message))
-        }
-        _ => PodState::Creating,
+        "CreateContainerConfigError" | "CreateContainerError" | "RunContainerError" => Some(PodState::Stuck(unmade)),
+        _ => None,
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod attach;
 mod find;
+mod services;
 mod start;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -154,6 +155,7 @@ impl JobSandbox {
     /// Asked only where the agent has answered: a container that is yet to start is not running either.
     async fn is_said_to_have_ended(&self, pod: &str) -> bool {
         self.has_run.load(Ordering::SeqCst)
+            && self.spec.services.is_empty()
             && timeout(ASK_RUNTIME_WITHIN, self.cluster.is_said_to_have_ended(pod)).await.unwrap_or(false)
     }
 

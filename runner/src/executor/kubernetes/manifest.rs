@@ -1,4 +1,4 @@
-//! The objects of one run. Of a workflow, only its image and the name of its size reach them.
+//! The objects of one run. Of a workflow, only its image, the name of its size and its services reach them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,13 +6,17 @@ use std::time::Duration;
 use ipnet::IpNet;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
+use knotless_core::workflow::Service;
 use knotless_host::version::VERSION;
 use serde_json::{Value, json};
 
 use crate::executor::bootstrap::{self, AGENT_DIR, WORK_DIR};
-use crate::executor::{BackendConfig, SandboxSpec};
+use crate::executor::resources::Size;
+use crate::executor::{BackendConfig, SandboxFlags, SandboxSpec};
 
 pub const CONTAINER: &str = "run";
+/// How the name of a service's container begins. Others' sidecars get injected too.
+pub const SERVICE: &str = "service-";
 pub const INSTANCE: &str = "knotless-run/instance";
 pub const RUN: &str = "knotless-run/run";
 /// Long enough for a runner to read why a Job ended.
@@ -42,11 +46,6 @@ pub(super) fn job(config: &BackendConfig, spec: &SandboxSpec, deadline: Duration
     let flags = &config.flags;
     let check = &spec.check;
     let placement = &flags.cluster;
-    let spaces = [("memory", &spec.size.memory), ("ephemeral-storage", &spec.size.disk)];
-    let with_cpu = |millis: Option<u64>| -> BTreeMap<_, _> {
-        let spaces = spaces.iter().filter_map(|(name, space)| Some((*name, space.as_ref()?.quantity())));
-        spaces.chain(millis.map(|millis| ("cpu", format!("{millis}m")))).collect()
-    };
     let platform = [("kubernetes.io/os", "linux"), ("kubernetes.io/arch", config.agent.arch)];
     let chosen = placement.node_selector.iter().map(|(key, value)| (key.as_str(), value.as_str()));
     let tolerations = placement.toleration.iter().map(|toleration| {
@@ -59,7 +58,7 @@ pub(super) fn job(config: &BackendConfig, spec: &SandboxSpec, deadline: Duration
         "image": spec.image,
         "command": ["sh", "-c", bootstrap::container_script(flags.agent_timeout)],
         "workingDir": WORK_DIR,
-        "resources": { "requests": with_cpu(Some(spec.size.cpu.millis)), "limits": with_cpu(flags.cpu_limit_of(&spec.size)) },
+        "resources": resources(flags, &spec.size),
         "volumeMounts": [
             { "name": "agent", "mountPath": AGENT_DIR },
             { "name": "work", "mountPath": WORK_DIR },
@@ -67,8 +66,9 @@ pub(super) fn job(config: &BackendConfig, spec: &SandboxSpec, deadline: Duration
         ],
         // Steps write to the agent and never to the container's log, so this holds the agent's last words alone.
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "securityContext": flags.run_as.map(|_| json!({ "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] } })),
+        "securityContext": confinement(flags),
     });
+    let names: Vec<_> = spec.services.iter().map(|service| &service.name).collect();
 
     let pod = json!({
         "restartPolicy": "Never",
@@ -83,6 +83,8 @@ pub(super) fn job(config: &BackendConfig, spec: &SandboxSpec, deadline: Duration
         "securityContext": flags.run_as.map(|uid| json!({
             "runAsNonRoot": true, "runAsUser": uid, "runAsGroup": uid, "seccompProfile": { "type": "RuntimeDefault" },
         })),
+        "hostAliases": (!names.is_empty()).then(|| json!([{ "ip": "127.0.0.1", "hostnames": names }])),
+        "initContainers": spec.services.iter().map(|service| sidecar(flags, service)).collect::<Value>(),
         "containers": [container],
         "volumes": [
             { "name": "agent", "emptyDir": {} },
@@ -122,6 +124,34 @@ pub(super) fn job(config: &BackendConfig, spec: &SandboxSpec, deadline: Duration
             },
         },
     }))
+}
+
+/// It shares the pod's network, and none of its volumes or processes.
+fn sidecar(flags: &SandboxFlags, service: &Service) -> Value {
+    // The kubelet would expand `$(NAME)`, and make one `$` of two.
+    let as_typed = |text: &String| text.replace('$', "$$");
+    json!({
+        "name": format!("{SERVICE}{}", service.name),
+        "image": service.image,
+        "restartPolicy": "Always",
+        "args": service.command.iter().map(as_typed).collect::<Value>(),
+        "env": service.env.iter().map(|(name, value)| json!({ "name": name, "value": as_typed(value) })).collect::<Value>(),
+        "resources": resources(flags, &flags.service_size()),
+        "securityContext": confinement(flags),
+    })
+}
+
+fn resources(flags: &SandboxFlags, size: &Size) -> Value {
+    let spaces = [("memory", &size.memory), ("ephemeral-storage", &size.disk)];
+    let with_cpu = |millis: Option<u64>| -> BTreeMap<_, _> {
+        let spaces = spaces.iter().filter_map(|(name, space)| Some((*name, space.as_ref()?.quantity())));
+        spaces.chain(millis.map(|millis| ("cpu", format!("{millis}m")))).collect()
+    };
+    json!({ "requests": with_cpu(Some(size.cpu.millis)), "limits": with_cpu(flags.cpu_limit_of(size)) })
+}
+
+fn confinement(flags: &SandboxFlags) -> Option<Value> {
+    flags.run_as.map(|_| json!({ "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] } }))
 }
 
 pub(super) fn policy(config: &BackendConfig, spec: &SandboxSpec, job_uid: &str) -> NetworkPolicy {

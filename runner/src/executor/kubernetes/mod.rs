@@ -9,6 +9,7 @@ mod job;
 mod manifest;
 mod pulls;
 mod reach;
+mod sidecars;
 mod terminal;
 mod watch_cache;
 

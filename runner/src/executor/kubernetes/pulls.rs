@@ -5,8 +5,9 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Event;
+use knotless_core::cause::Cause;
 
-use super::manifest::CONTAINER;
+use super::manifest::{CONTAINER, SERVICE};
 
 /// The kubelet tries again after 10, 20 and 40 seconds.
 const MOST_FAILURES: i32 = 4;
@@ -26,17 +27,32 @@ const REFUSALS: [&str; 8] = [
 ];
 
 /// Times count from the first failure.
-#[derive(Default)]
 pub struct Pulls {
+    /// As an event names the container.
+    field_path: String,
     last_seen_pulling: Duration,
 }
 
 impl Pulls {
+    /// `None` for a cause that is no failed pull.
+    pub fn of(cause: &Cause) -> Option<Self> {
+        let field_path = match cause {
+            Cause::Image { .. } => format!("spec.containers{{{CONTAINER}}}"),
+            Cause::ServiceImage { service, .. } => format!("spec.initContainers{{{SERVICE}{service}}}"),
+            _ => return None,
+        };
+        Some(Self { field_path, last_seen_pulling: Duration::ZERO })
+    }
+
+    pub fn is_about_the_same(&self, other: &Self) -> bool {
+        self.field_path == other.field_path
+    }
+
     /// `events` are one pod's.
     pub fn are_hopeless(&mut self, events: &[Event], now: Duration) -> bool {
-        let ours = format!("spec.containers{{{CONTAINER}}}");
+        let ours = &self.field_path;
         let count = |holds: &dyn Fn(&str) -> bool| -> i32 {
-            let about_ours = events.iter().filter(|event| event.involved_object.field_path.as_ref() == Some(&ours));
+            let about_ours = events.iter().filter(|event| event.involved_object.field_path.as_ref() == Some(ours));
             let matching =
                 about_ours.filter(|event| holds(&event.message.as_deref().unwrap_or_default().to_lowercase()));
             matching.map(|event| event.count.unwrap_or(1)).sum()
@@ -66,8 +82,12 @@ mod tests {
             .unwrap()
     }
 
+    fn pulls() -> Pulls {
+        Pulls::of(&Cause::Image { image: "i".into(), message: String::new() }).unwrap()
+    }
+
     fn is_hopeless(events: &[Event], now: Duration) -> bool {
-        Pulls::default().are_hopeless(events, now)
+        pulls().are_hopeless(events, now)
     }
 
     fn tried(begun: i32, failed: i32, why: &str) -> [Event; 2] {
@@ -85,7 +105,7 @@ mod tests {
 
     #[test]
     fn a_slow_pull_that_fails_leaves_the_next_its_turn() {
-        let mut pulls = Pulls::default();
+        let mut pulls = pulls();
         assert!(!pulls.are_hopeless(&tried(2, 1, "reset"), HOUR));
 
         assert!(!pulls.are_hopeless(&tried(2, 2, "reset"), HOUR + MOST_IDLE));

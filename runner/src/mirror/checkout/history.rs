@@ -2,16 +2,25 @@
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Seek, Write};
-use std::path::Path;
 
 use anyhow::Result;
 use knotless_core::units::show_size;
 
 use super::MirrorCheckout;
-use crate::git::Call;
+use super::listing::Files;
+use crate::git::{Call, Git};
 
 /// Of history beside the commit's own files, as git stores it.
 const SMALL: u64 = 32 << 20;
+
+#[derive(Clone, Copy)]
+pub enum Extent<'a> {
+    All,
+    /// Every commit and folder, and of the files only these. `origin` has the rest.
+    NoOldFiles(&'a Files),
+    /// As a shallow clone.
+    OneCommit,
+}
 
 /// The size of the history beside the commit's own files, unless that is small.
 pub async fn size_if_large(source: &MirrorCheckout) -> Result<Option<u64>> {
@@ -39,21 +48,29 @@ pub fn note(size: u64) -> String {
     )
 }
 
-/// With `only` some blobs, the pack is marked as one whose gaps `origin` can fill.
-pub async fn pack(source: &MirrorCheckout, folder: &Path, only: Option<impl Iterator<Item = &str>>) -> Result<()> {
+pub async fn pack(source: &MirrorCheckout, into: &Git, extent: Extent<'_>) -> Result<()> {
+    let folder = &into.dir.join("objects/pack");
     let pack = |arguments: &[&str]| -> Call {
         let call =
             source.git.call(["pack-objects", "--quiet", "--delta-base-offset", "--compression=1", "--threads=1"]);
         call.args(arguments).args([folder.join("pack")]).without_user_config()
     };
-    let Some(blobs) = only else { return pack(&["--revs"]).input(source.tips()).bytes().await.map(drop) };
+    let files = match extent {
+        Extent::All => return pack(&["--revs"]).input(source.tips()).bytes().await.map(drop),
+        Extent::NoOldFiles(files) => files,
+        Extent::OneCommit => {
+            let commit = &source.commit;
+            pack(&["--revs"]).input(format!("--shallow {commit}\n{commit}\n")).bytes().await?;
+            return Ok(fs::write(into.dir.join("shallow"), format!("{commit}\n"))?);
+        }
+    };
 
     let mut objects: File = tempfile::tempfile_in(folder)?;
     let list = source.git.call(["rev-list", "--objects", "--filter=blob:none", "--stdin"]).input(source.tips());
     list.output_to(objects.try_clone()?).without_user_config().bytes().await?;
     let mut rest = BufWriter::new(&objects);
-    for blob in blobs {
-        writeln!(rest, "{blob}")?;
+    for blob in files.iter().filter(|entry| entry.kind == "blob") {
+        writeln!(rest, "{}", blob.id)?;
     }
     rest.into_inner().map_err(|failed| failed.into_error())?;
     objects.rewind()?;

@@ -21,6 +21,7 @@ use self::restore::Restored;
 use self::survey::{Item, Survey};
 use self::times::Times;
 use crate::archive::Builder;
+use crate::checkout;
 use crate::files::{self, Time};
 use crate::workspace::Workspace;
 
@@ -81,7 +82,7 @@ impl Cache {
             return Vec::new();
         }
         let listed: HashSet<_> =
-            times::parse(listing).map(|(name, _)| self.checkout.join(OsStr::from_bytes(name))).collect();
+            checkout::entries(listing).map(|(name, _)| self.checkout.join(OsStr::from_bytes(name))).collect();
         let folders = self.restored.folders.iter().rev();
         let folders: Vec<_> =
             folders.flat_map(|(name, attributes)| Some((self.dirs.path_of(name, "").ok()?, attributes))).collect();

@@ -113,7 +113,11 @@ impl Site {
                 Found::Nothing => {}
             }
         }
-        refuse(stream, "404 Not Found", "no workflow of that name in `after` kept such a file")
+        refuse(
+            stream,
+            "404 Not Found",
+            "no workflow of that name in `after` kept such a file; a matrix's cell goes by its whole name",
+        )
     }
 }
 

@@ -25,6 +25,7 @@ mod http;
 mod link;
 mod origin;
 mod overflow;
+mod ports;
 mod probe;
 mod processes;
 mod relay;

@@ -14,7 +14,7 @@ use crate::link::Link;
 use crate::processes::Children;
 use crate::steps::Steps;
 use crate::workspace::Workspace;
-use crate::{artifacts, attach, checkout, probe};
+use crate::{artifacts, attach, checkout, ports, probe};
 
 pub fn serve(link: &Arc<Link>, children: Children, dir: &Path, work: &Path) -> io::Result<()> {
     let mut steps = Steps::new(link, children);
@@ -59,6 +59,7 @@ fn converse(link: &Arc<Link>, steps: &mut Steps, dir: &Path, work: &Path) -> io:
             }
             Command::Run(_) | Command::Prepare(_) => {}
             Command::Probe => probe::start(link.clone()),
+            Command::AwaitPorts(awaited) => link.send(Event::Open(ports::open_among(&awaited))),
             Command::Cancel => link.send(Event::Halted),
             Command::Pack { what, limit } => {
                 // A process that still writes would leave half a file in the archive.
@@ -125,7 +126,7 @@ impl<'a> Session<'a> {
                 for note in self.cache.settle(&listing) {
                     self.link.send(Event::Note(note));
                 }
-                checkout::finish(&self.workspace.checkout, &self.origin)
+                checkout::finish(&self.workspace.checkout, &self.origin, &listing)
             }
             Inbound::Artifacts { workflow } => artifacts::receive(download, &self.workspace.dir, &workflow),
         }

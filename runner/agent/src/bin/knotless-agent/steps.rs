@@ -93,6 +93,7 @@ impl<'a> Steps<'a> {
         let spawned = command
             .current_dir(&workspace.checkout)
             .envs(workspace.env.iter().map(|(name, value)| (name, value)))
+            .envs(step.env.iter().map(|(name, value)| (name, value)))
             .envs(step.secrets.iter().map(|(name, value)| (name, OsStr::from_bytes(value))))
             .stdin(Stdio::null())
             .stdout(input.try_clone()?)

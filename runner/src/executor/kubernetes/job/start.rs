@@ -39,7 +39,7 @@ struct Stuck {
     cause: Cause,
     since: Stopwatch,
     events_read: Stopwatch,
-    pulls: Pulls,
+    pulls: Option<Pulls>,
 }
 
 impl JobSandbox {
@@ -57,6 +57,7 @@ impl JobSandbox {
 
         tokio::select! {
             attached = self.first_attach() => attached,
+            cause = self.service_end() => Err(cause),
             cause = self.report_until_timeout(report, waited) => Err(cause),
             cause = self.wait_for_end() => Err(match (self.view.borrow().job, report.borrow().clone()) {
                 (JobState::PastDeadline, Some(waiting)) => self.timed_out(waiting.reason),
@@ -160,12 +161,16 @@ impl JobSandbox {
                     return Cause::Refused { what: "pod", message: message.clone() };
                 }
                 (Some(PodState::Stuck(cause)), _) => {
-                    let now = Stopwatch::start();
+                    let (now, pulls) = (Stopwatch::start(), Pulls::of(cause));
+                    // One container's image has come, and the next one's has failed.
+                    stuck.take_if(|old: &mut Stuck| {
+                        old.pulls.as_ref().zip(pulls.as_ref()).is_some_and(|(old, new)| !old.is_about_the_same(new))
+                    });
                     let stuck = stuck.get_or_insert_with(|| Stuck {
                         cause: cause.clone(),
                         since: now,
                         events_read: now,
-                        pulls: Pulls::default(),
+                        pulls,
                     });
                     if spent > limit || self.is_hopeless(stuck).await {
                         return stuck.cause.clone();
@@ -199,7 +204,7 @@ impl JobSandbox {
     }
 
     async fn is_hopeless(&self, stuck: &mut Stuck) -> bool {
-        let (Cause::Image { .. }, Some(pod)) = (&stuck.cause, self.pod()) else {
+        let (Some(pulls), Some(pod)) = (&mut stuck.pulls, self.pod()) else {
             return stuck.since.elapsed() > STUCK_GRACE;
         };
         if stuck.events_read.elapsed() < READ_EVENTS_EVERY {
@@ -208,8 +213,8 @@ impl JobSandbox {
         stuck.events_read = Stopwatch::start();
         let its_own = &ListParams::default().fields(&format!("involvedObject.name={}", pod.name));
         match self.cluster.call(|api: Api<Event>| async move { api.list(its_own).await }).await {
-            Ok(events) => stuck.pulls.are_hopeless(&events.items, stuck.since.elapsed()),
-            Err(ApiError::Status { code: 403, .. }) => stuck.pulls.are_hopeless(&[], stuck.since.elapsed()),
+            Ok(events) => pulls.are_hopeless(&events.items, stuck.since.elapsed()),
+            Err(ApiError::Status { code: 403, .. }) => pulls.are_hopeless(&[], stuck.since.elapsed()),
             Err(_) => false,
         }
     }

@@ -9,6 +9,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::dirs::Dirs;
+use crate::checkout;
 use crate::files::Time;
 
 /// For each tracked path: git's mode and object id, and the time that it had in the run.
@@ -34,7 +35,7 @@ impl Times {
             let time = present()?;
             Some((name, (object, time)))
         };
-        Self(parse(listing).filter_map(note).collect())
+        Self(checkout::entries(listing).filter_map(note).collect())
     }
 
     /// Leaves out what a step has rewritten: the cache was then not built from the content that git has. A folder
@@ -53,12 +54,4 @@ impl Times {
     pub fn tracks(&self, checkout: &Path, path: &Path) -> bool {
         path.strip_prefix(checkout).is_ok_and(|name| self.0.contains_key(name.as_os_str().as_bytes()))
     }
-}
-
-/// Each path in git's listing, with what git says of it.
-pub fn parse(listing: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
-    listing.split(|&byte| byte == 0).filter_map(|line| {
-        let (object, name) = line.split_at(line.iter().position(|&byte| byte == b'\t')?);
-        Some((&name[1..], object))
-    })
 }

@@ -1,0 +1,27 @@
+//! What the executors say alike of a run's services.
+
+use knotless_core::cause::Cause;
+
+/// Of a service's output, for the log.
+pub const TAIL_LINES: u32 = 40;
+pub const TAIL_BYTES: u32 = 256 << 10;
+
+pub fn ended(service: &str, code: i32, is_out_of_memory: bool) -> Cause {
+    let what = match is_out_of_memory {
+        true => "ran out of memory (--service-memory)".to_owned(),
+        false => format!("ended with code {code}"),
+    };
+    Cause::Service { service: service.to_owned(), what }
+}
+
+pub fn not_started(service: &str, why: &str) -> Cause {
+    Cause::Service { service: service.to_owned(), what: format!("could not be started: {why}") }
+}
+
+/// A line that the limit has cut may end in half a secret, which the masker would not know.
+pub fn whole_lines(mut output: Vec<u8>) -> Vec<u8> {
+    if output.len() >= TAIL_BYTES as usize {
+        output.truncate(output.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1));
+    }
+    output
+}
