@@ -1,13 +1,16 @@
 //! A check: one attempt at one workflow, as it is stored and published.
 
+mod target;
+
 use std::fmt::{self, Write};
 
 use serde::{Deserialize, Serialize};
 
+pub use self::target::{Event, Target};
 pub use crate::cause::Status;
 use crate::cause::{Kind, Verdict};
-use crate::names::{ClaimKey, RefName, RunnerName, SandboxName};
-use crate::oid::{Oid, short_ref};
+use crate::names::{ClaimKey, RunnerName, SandboxName};
+use crate::oid::Oid;
 use crate::time::Timestamp;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -135,7 +138,11 @@ impl CheckId {
         let Target { event, git_ref, pull, commit } = &self.target;
         // Each poll makes many, so this one is not grown piece by piece.
         let mut key = String::with_capacity(git_ref.len() + self.workflow.len() + 100);
-        let _ = write!(key, "{event} {git_ref} {} {commit} {} {}", pull.unwrap_or(0), self.attempt, self.workflow);
+        let _ = match event {
+            Event::Schedule(time) => write!(key, "{event}@{}", time.millis()),
+            _ => write!(key, "{event}"),
+        };
+        let _ = write!(key, " {git_ref} {} {commit} {} {}", pull.unwrap_or(0), self.attempt, self.workflow);
         key.into()
     }
 
@@ -154,74 +161,6 @@ impl fmt::Display for CheckId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} for {}", self.workflow, self.target)?;
         if self.attempt > 1 { write!(f, " (attempt {})", self.attempt) } else { Ok(()) }
-    }
-}
-
-/// What a set of workflows is run for.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Target {
-    pub event: Event,
-    /// The pushed ref, a pull's branch, or a batch's base.
-    #[serde(rename = "ref")]
-    pub git_ref: RefName,
-    pub pull: Option<u64>,
-    /// For a pull this is its head, though its steps see the head merged with the base.
-    pub commit: Oid,
-}
-
-impl Target {
-    pub fn push(git_ref: &str, commit: &Oid) -> Self {
-        Self { event: Event::Push, git_ref: git_ref.into(), pull: None, commit: commit.clone() }
-    }
-
-    pub fn pull(number: u64, branch: &str, head: &Oid) -> Self {
-        Self { event: Event::Pull, pull: Some(number), ..Self::push(branch, head) }
-    }
-
-    pub fn batch(base: &str, commit: &Oid) -> Self {
-        Self { event: Event::Batch, ..Self::push(base, commit) }
-    }
-
-    /// Whether both are about the same ref, pull or queue, at whatever commit.
-    pub fn shares_subject_with(&self, other: &Self) -> bool {
-        let same_kind = self.event == other.event || self.event.is_trusted() && other.event.is_trusted();
-        same_kind && self.pull == other.pull && self.git_ref == other.git_ref
-    }
-
-    /// Whether any pusher may cancel or rerun such of its checks as cannot deploy.
-    pub fn is_open_to_pushers(&self) -> bool {
-        matches!(self.event, Event::Push | Event::Pull)
-    }
-
-    /// The ref of a push or of an asked run. A pull or a batch has none.
-    pub fn pushed_ref(&self) -> Option<&RefName> {
-        self.event.is_trusted().then_some(&self.git_ref)
-    }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match (self.event, self.pull) {
-            (_, Some(number)) => write!(f, "pull #{number}")?,
-            (Event::Batch, _) => write!(f, "the batch of {}", short_ref(&self.git_ref))?,
-            _ => f.write_str(short_ref(&self.git_ref))?,
-        }
-        write!(f, " at {}", self.commit.short())
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Event {
-    Pull,
-    Batch,
-    Asked,
-    Push,
-}
-
-impl Event {
-    fn is_trusted(self) -> bool {
-        matches!(self, Self::Push | Self::Asked)
     }
 }
 
@@ -289,4 +228,4 @@ macro_rules! display_as_stored {
     )*};
 }
 
-display_as_stored!(Event, Status, StepStatus, Phase);
+display_as_stored!(Status, StepStatus, Phase);

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::check::CheckId;
+use crate::firing::Firing;
 use crate::names::{ClaimKey, RefName, RunnerName};
 use crate::record::Record;
 use crate::time::Moment;
@@ -23,6 +24,9 @@ pub struct Claims {
     /// The latest runs that it was about to hand a secret or a `finish` step, oldest first. They outlast their claims.
     #[serde(default)]
     pub deploys: Vec<CheckId>,
+    /// The last time that it was the one to fire each schedule.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub firings: Vec<Firing>,
 }
 
 impl Record for Claims {
@@ -72,6 +76,10 @@ impl Rivals {
         }
     }
 
+    pub fn firings(&self) -> impl Iterator<Item = &Firing> {
+        self.seen.values().flat_map(|(claims, _)| &claims.firings)
+    }
+
     pub fn deploys(&self) -> impl Iterator<Item = (&RunnerName, &CheckId)> {
         self.seen.iter().flat_map(|(runner, (claims, _))| claims.deploys.iter().map(move |id| (runner, id)))
     }
@@ -83,7 +91,7 @@ mod tests {
 
     fn claims(counter: u64, held: &[&str]) -> Claims {
         let held = held.iter().map(|&key| key.into()).collect();
-        Claims { runner: "a".into(), nonce: String::new(), counter, held, deploys: Vec::new() }
+        Claims { runner: "a".into(), nonce: String::new(), counter, held, deploys: Vec::new(), firings: Vec::new() }
     }
 
     fn at(seconds: u64) -> Moment {

@@ -35,6 +35,7 @@ mod results;
 mod runs;
 mod saving;
 mod scheduling;
+mod timetable;
 mod trust;
 mod view;
 
@@ -56,6 +57,7 @@ use self::requests::RequestReader;
 use self::results::Results;
 use self::runs::Runs;
 use self::saving::Saver;
+use self::timetable::Timetable;
 use self::trust::TrustReader;
 use crate::board::Work;
 use crate::state::RepoState;
@@ -86,6 +88,7 @@ struct Working {
     reconciler: Reconciler,
     queues: Queues,
     runs: Runs,
+    timetable: Timetable,
 }
 
 /// What we tell the remote, and others.
@@ -114,6 +117,7 @@ impl Engine {
             reconciler: Reconciler::default(),
             queues: Queues::new(),
             runs: Runs::inherit(&state.board),
+            timetable: Timetable::default(),
         };
         let publishing = Publishing {
             closer: Closer::default(),
@@ -296,6 +300,7 @@ impl Engine {
             || self.remote.looks.is_wanted(cx)
             || cx.facts.is_incomplete()
             || work.queues.can_move()
+            || work.timetable.is_behind
             || self.state.board.iter().any(is_ours)
     }
 }

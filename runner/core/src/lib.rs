@@ -4,6 +4,7 @@ pub mod cause;
 pub mod check;
 pub mod claims;
 pub mod engine;
+pub mod firing;
 pub mod ledger;
 pub mod mask;
 pub mod names;

@@ -56,7 +56,7 @@ pub fn plan(files: &[Parsed], event: Event, git_ref: &str, changed: Option<&[Vec
     plan_with(files, event, git_ref, changed, &[])
 }
 
-/// The workflows that are `due` run whatever has changed.
+/// The workflows that are `due` run whatever has changed. For a schedule, `files` are those whose time it is.
 pub fn plan_with(
     files: &[Parsed],
     event: Event,
@@ -106,11 +106,13 @@ pub fn preflights(planned: &[Planned]) -> BTreeSet<&str> {
     all
 }
 
+/// A schedule has no refs and no paths, and so is none.
 pub fn trigger(workflow: &Workflow, event: Event) -> Option<&Trigger> {
     match event {
         Event::Push => workflow.on.push.as_ref(),
         Event::Asked => workflow.on.asked.as_ref(),
         Event::Pull | Event::Batch => workflow.on.pull.as_ref(),
+        Event::Schedule(_) => None,
     }
 }
 
@@ -121,15 +123,18 @@ fn plan_one(file: &Parsed, event: Event, git_ref: &str, changed: Option<&[Vec<u8
         let rules = Rules { group: name.clone(), ..Rules::default() };
         return Some(Planned { workflow: name, rules, untriggered: Vec::new(), ending: Some(broken(file)) });
     };
-    let trigger = trigger(workflow, event).filter(|trigger| trigger.refs.matches(git_ref))?;
-    let touched = match (&trigger.paths, changed) {
+    let paths = match event {
+        Event::Schedule(_) => workflow.on.schedule.as_ref().map(|_| &None)?,
+        _ => &trigger(workflow, event).filter(|trigger| trigger.refs.matches(git_ref))?.paths,
+    };
+    let touched = match (paths, changed) {
         (Some(patterns), Some(changed)) => changed.iter().any(|path| patterns.matches(path)),
         _ => true,
     };
     if !touched && event == Event::Push {
         return None;
     }
-    let trusted = matches!(event, Event::Push | Event::Asked);
+    let trusted = event.is_trusted();
     let finishes = workflow.steps.iter().any(|step| step.finish && step.runs_on(trusted.then_some(git_ref)));
     let rules = Rules {
         after: workflow.after.clone(),

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::board::Board;
 use crate::check::Target;
+use crate::firing::Fired;
 use crate::ledger::SecretRecord;
 use crate::names::{ClaimKey, RefName, SandboxName};
 use crate::oid::Oid;
@@ -51,6 +52,9 @@ pub struct RepoState {
     /// Kept only by a runner that reports.
     #[serde(default, skip_serializing_if = "LastResults::is_empty")]
     pub(crate) last_results: LastResults,
+    /// By the text of each of the default branch's schedules.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) schedules: BTreeMap<String, Fired>,
     clock: u64,
 }
 

@@ -57,6 +57,8 @@ pub struct Checker {
     /// The commits whose checks a remote had been given, and lost when it was restored.
     pub lost_checks: HashSet<Oid>,
     pub has_lost_mirror: bool,
+    /// A runner has lost its state where no claims could tell it what it had fired.
+    may_forget_firings: bool,
     pub has_clock_jumped: bool,
 }
 
@@ -168,6 +170,17 @@ impl Checker {
         if let Some(name) = self.unpassed_before(order, commits) {
             self.violated(format!("{id} is started on code that has not passed {name}"));
         }
+        let is_fired_twice = |run: &&Rc<RunOrder>| {
+            let other = &run.check;
+            (other.target.event, &other.workflow) == (id.target.event, &id.workflow)
+                && other.target.commit != id.target.commit
+        };
+        if id.target.event.is_scheduled()
+            && !self.may_forget_firings
+            && let Some(other) = self.runs.iter().find(is_fired_twice)
+        {
+            self.violated(format!("{id} is for the same time as {}", other.check));
+        }
         self.runs.push(order.clone());
     }
 
@@ -216,7 +229,8 @@ impl Checker {
                 };
                 if earlier.id.target == id.target && !is_same_run(earlier) && !self.reruns.iter().any(was_asked) {
                     Some(format!("{runner} deploys {id}, and {} has deployed {}", earlier.runner, earlier.id))
-                } else if id.target.event == Event::Push && self.is_older(id, &earlier.id) {
+                } else if matches!(id.target.event, Event::Push | Event::Schedule(_)) && self.is_older(id, &earlier.id)
+                {
                     Some(format!(
                         "{runner} deploys {id} after {} has deployed the newer {}",
                         earlier.runner, earlier.id
@@ -249,6 +263,7 @@ impl Checker {
         // What a remote that has been emptied is given, it loses when it is restored.
         let lasting = remote.backup.as_ref().unwrap_or(&remote.refs);
         let has_claims = lasting.claims.is_some();
+        self.may_forget_firings |= !has_claims;
         for deploy in self.deploys.iter_mut().filter(|deploy| deploy.machine == machine && !has_claims) {
             deploy.is_forgotten |= !remote
                 .checks_in(lasting, &deploy.id.target.commit)

@@ -67,6 +67,11 @@ fn play(world: &mut World) {
         world.advance(Duration::from_secs(60));
         world.rerun(Target::push("refs/heads/main", &world.tip("main")), "test");
     }
+    let (is_scheduled, before) = (cast.workflows.contains(&"nightly"), world.checker.runs.len());
+    let has_fired = |world: &World| world.checker.runs[before..].iter().any(|run| run.check.workflow == "nightly");
+    if is_scheduled && !world.run_until(has_fired) {
+        return world.checker.violated("the schedule no longer fires".to_owned());
+    }
     if !world.run_to_rest(|world| world.unfinished().is_none()) {
         for runner in cast.runners.iter().filter(|runner| world.is_running(runner)).collect::<Vec<_>>() {
             for (check, stage) in world.status(runner).checks {
@@ -144,15 +149,26 @@ fn choose_workflows(world: &mut World, runners: &[&str]) -> Vec<&'static str> {
         either("{run: sleep 6, secrets: []}, "),
         either(", {run: sleep 1}"),
     );
-    let notify = "on: {push: {refs: main}}\nsecrets: [KEY]\nsuperseded: finish\nsteps: [{run: sleep 1}]";
-    let lint = "on: {push: {paths: src/**}, pull: {base: main, paths: src/**}}\nsteps: [{run: print 2000}]";
+    let notify = format!(
+        "on: {{push: {{refs: main}}{}}}\nsecrets: [KEY]\nsuperseded: finish\nsteps: [{{run: sleep 1}}]",
+        either(", schedule: '*/6 * * * *'"),
+    );
+    let lint = format!(
+        "on: {{push: {{paths: src/**}}, pull: {{base: main, paths: src/**}}}}\n{}steps: [{{run: print 2000}}]",
+        either("matrix: {V: [1, 2]}\n"),
+    );
+    let nightly = format!("on: {{schedule: '*/3 * * * *'}}\n{}steps: [{{run: sleep 9}}]", either("secrets: [KEY]\n"));
     let pinned = format!("on: {{push: , pull: }}\nrunners: [{}]\nsteps: [{{run: 'true'}}]", runners[runners.len() - 1]);
     let preview = "on: {pull: {base: main}}\nafter: test\nsteps: [{run: sleep 1, finish: true}]";
 
     let mut chosen = vec![("test", test.as_str()), ("ship", ship.as_str())];
-    for (name, text, odds) in
-        [("notify", notify, 2), ("lint", lint, 2), ("pinned", &pinned, 4), ("preview", preview, 8)]
-    {
+    for (name, text, odds) in [
+        ("notify", notify.as_str(), 2),
+        ("lint", &lint, 2),
+        ("nightly", &nightly, 3),
+        ("pinned", &pinned, 4),
+        ("preview", preview, 8),
+    ] {
         if world.rng.u8(..odds) == 0 {
             chosen.push((name, text));
         }

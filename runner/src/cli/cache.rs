@@ -100,7 +100,10 @@ impl Which {
         caches.retain(|cache| {
             cache.owner.as_ref().is_some_and(|owner| {
                 remote.as_ref().is_none_or(|remote| remote.resembles(&owner.repository))
-                    && self.workflow.as_ref().is_none_or(|name| *name == owner.workflow)
+                    && self
+                        .workflow
+                        .as_ref()
+                        .is_none_or(|name| knotless_core::workflow::answers_to(&owner.workflow, name))
             })
         });
         Ok(caches)

@@ -10,7 +10,7 @@ use knotless_core::check::Status;
 use knotless_core::engine::Pushed;
 use knotless_core::units::{show_duration, show_size};
 use knotless_core::{text, workflow};
-use knotless_host::permissions::NEEDED;
+use knotless_host::permissions::{FOR_SERVICES, NEEDED};
 use kube::Api;
 
 use super::terminal::{paint, remark, say};
@@ -178,7 +178,7 @@ fn token(cluster: &Cluster) -> Result<String> {
 
 async fn permissions(cluster: &Cluster, findings: &mut Findings) -> bool {
     let mut all = true;
-    for permission in NEEDED {
+    for permission in NEEDED.iter().chain([&FOR_SERVICES]) {
         let mut denied = Vec::new();
         for verb in permission.verbs {
             let (resource, subresource) = permission.parts();
@@ -214,7 +214,13 @@ async fn permissions(cluster: &Cluster, findings: &mut Findings) -> bool {
                 denied.join(", ")
             )),
         };
-        all &= findings.add(&format!("permission on {}", permission.resource), finding);
+        let subject = format!("permission on {}", permission.resource);
+        match finding {
+            Err(why) if *permission == FOR_SERVICES => {
+                findings.advise(&subject, &format!("logs will lack services' output: it {why}"))
+            }
+            finding => all &= findings.add(&subject, finding),
+        }
     }
     all
 }

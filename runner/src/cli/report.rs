@@ -9,9 +9,9 @@ use knotless_core::check::{Check, CheckId, Event, Status, Target};
 use knotless_core::names::RunnerName;
 use knotless_core::oid::Oid;
 use knotless_core::record::Profile;
-use knotless_core::text;
 use knotless_core::time::Timestamp;
 use knotless_core::units::show_duration;
+use knotless_core::{text, workflow};
 use serde_json::{Value, json};
 
 use super::session::Session;
@@ -55,7 +55,7 @@ impl Report {
         let (Background { profiles, reruns }, now) = (background, util::now());
         let subject = |target: &Target| about.iter().position(|about| about.shares_subject_with(target));
         let concerns = |target: &Target| target.commit == *commit && (about.is_empty() || subject(target).is_some());
-        let row = |id: &CheckId| (id.workflow.clone(), subject(&id.target));
+        let row = |id: &CheckId| (id.workflow.clone(), subject(&id.target), id.target.event.is_scheduled());
 
         let mut checks: Vec<Check> = found.shown().filter(|check| concerns(&check.id.target)).cloned().collect();
         for (id, time, is_maintainers) in reruns.iter().rev().cloned() {
@@ -109,15 +109,18 @@ impl Report {
         Self { checks, verified, remarks }
     }
 
-    /// Keeps one workflow's checks. If it has none, a remark names those that have.
+    /// Keeps one workflow's checks, or its cells'. If it has none, a remark names those that have.
     pub fn keep_workflow(&mut self, wanted: Option<&str>) {
         let Some(wanted) = wanted else { return };
         let names: BTreeSet<_> = self.checks.iter().map(|check| check.id.workflow.clone()).collect();
-        if !names.is_empty() && !names.contains(wanted) {
-            self.remarks
-                .insert(format!("the workflows with checks there are: {}", text::some_of(&Vec::from_iter(names))));
+        let is_meant = workflow::meant_by(wanted, &names);
+        self.checks.retain(|check| is_meant(&check.id.workflow));
+        if !names.is_empty() && self.checks.is_empty() {
+            self.remarks.insert(format!(
+                "the workflows with checks there are: {}",
+                text::some_of(&Vec::from_iter(names.clone()))
+            ));
         }
-        self.checks.retain(|check| check.id.workflow == wanted);
     }
 
     pub fn print(&self) {

@@ -8,6 +8,7 @@ use knotless_core::cause::Kind;
 use knotless_core::check::{self, Check, CheckId, Event, Status, Target};
 use knotless_core::request::{Action, MAX_HOLD};
 use knotless_core::units::show_duration;
+use knotless_core::workflow::meant_by;
 use knotless_core::{plan, text};
 
 use super::naming::{Repository, pull_number};
@@ -29,7 +30,7 @@ pub struct Rerun {
     /// At this pull's head
     #[arg(long, value_name = "N", value_parser = pull_number)]
     pull: Option<u64>,
-    /// The workflow's name [default: all that did not pass]
+    /// The workflow's name, or one cell's [default: all that did not pass]
     #[arg(long, value_name = "W")]
     workflow: Option<String>,
     /// If a step fails, keep the sandbox for so long, for `attach`; at most 2h
@@ -76,18 +77,19 @@ impl Rerun {
                 .to_string(),
         };
         let subject = if self.git_ref.is_some() { Subject::git_ref(&git_ref) } else { Subject::default() };
-        let report = subject.report(session, false).await?;
+        let mut report = subject.report(session, false).await?;
+        report.keep_workflow(self.workflow.as_deref());
 
         let mut wanted = Vec::new();
         for CheckId { target, workflow, .. } in self.chosen(&report)? {
-            wanted.push(match target.event {
-                Event::Pull => Wanted { target, workflow, is_harmless: false },
-                _ => of_ref(session, &git_ref, workflow).await?,
-            });
+            match target.event {
+                Event::Pull | Event::Schedule(_) => wanted.push(Wanted { target, workflow, is_harmless: false }),
+                _ => wanted.extend(of_ref(session, &git_ref, &workflow).await?),
+            }
         }
         // It may never have run there.
-        if let Some(workflow) = self.workflow.clone().filter(|_| wanted.is_empty()) {
-            wanted.push(of_ref(session, &git_ref, workflow).await?);
+        if let Some(workflow) = self.workflow.as_ref().filter(|_| wanted.is_empty()) {
+            wanted.extend(of_ref(session, &git_ref, workflow).await?);
         }
         Ok(wanted)
     }
@@ -107,14 +109,14 @@ impl Rerun {
         Ok(self.chosen(&report)?.into_iter().map(wanted).collect())
     }
 
+    /// Of a report that has only the named workflow, if one is named.
     fn chosen(&self, report: &Report) -> Result<Vec<CheckId>> {
-        let named = || {
-            report.checks.iter().filter(|check| self.workflow.as_ref().is_none_or(|name| *name == check.id.workflow))
-        };
         let mut unpassed: Vec<_> =
-            named().filter(|check| check.status.has_ended() && check.status != Status::Success).collect();
+            report.checks.iter().filter(|check| check.status.has_ended() && check.status != Status::Success).collect();
         if unpassed.is_empty() && self.workflow.is_some() {
-            return Ok(named().take(1).map(|check| check.id.clone()).collect());
+            let mut each_cell: Vec<_> = report.checks.iter().map(|check| check.id.clone()).collect();
+            each_cell.dedup_by(|next, first| next.workflow == first.workflow);
+            return Ok(each_cell);
         }
         // Those that were cancelled for another's sake follow it by themselves.
         if unpassed.iter().any(|check| check.cause != Some(Kind::After)) {
@@ -152,25 +154,32 @@ impl Rerun {
     }
 }
 
-async fn of_ref(session: &mut Session, name: &str, workflow: String) -> Result<Wanted> {
+/// The workflow, or each of its cells.
+async fn of_ref(session: &mut Session, name: &str, workflow: &str) -> Result<Vec<Wanted>> {
     if let Some((full, _)) = session.resolve(name) {
         session.fetch(&[&full]).await?;
     }
     let Some((full, commit)) = session.resolve(name) else { refuse!("there is no branch or tag {name}") };
     let files = session.records.workflows(&commit).await?;
-    let Some(file) = files.iter().find(|file| file.name == workflow) else {
-        let known: Vec<_> = files.iter().map(|file| file.name.clone()).collect();
-        refuse!("{name} has no workflow {workflow}; it has: {}", text::some_of(&known))
-    };
-    let Some(parsed) = &file.workflow else { refuse!("{}", plan::broken(file)) };
-    let runs = |event: &Event| plan::trigger(parsed, *event).is_some_and(|trigger| trigger.refs.matches(&full));
-    let Some(event) = [Event::Push, Event::Asked].into_iter().find(runs) else {
-        refuse!("neither `on.push` nor `on.asked` of {workflow} allows {full}")
-    };
-
+    let known: Vec<_> = files.iter().map(|file| file.name.clone()).collect();
+    let is_meant = meant_by(workflow, &known);
     let planned = plan::plan(&files, Event::Push, &full, None);
-    let is_harmless = planned.iter().any(|planned| planned.workflow == workflow && !planned.rules.may_deploy);
-    Ok(Wanted { target: Target { event, ..Target::push(&full, &commit) }, workflow, is_harmless })
+
+    let mut wanted = Vec::new();
+    for file in files.iter().filter(|file| is_meant(&file.name)) {
+        let Some(parsed) = &file.workflow else { refuse!("{}", plan::broken(file)) };
+        let runs = |event: &Event| plan::trigger(parsed, *event).is_some_and(|trigger| trigger.refs.matches(&full));
+        let Some(event) = [Event::Push, Event::Asked].into_iter().find(runs) else {
+            refuse!("neither `on.push` nor `on.asked` of {workflow} allows {full}")
+        };
+        let is_harmless = planned.iter().any(|planned| planned.workflow == file.name && !planned.rules.may_deploy);
+        let target = Target { event, ..Target::push(&full, &commit) };
+        wanted.push(Wanted { target, workflow: file.name.clone(), is_harmless });
+    }
+    if wanted.is_empty() {
+        refuse!("{name} has no workflow {workflow}; it has: {}", text::some_of(&known));
+    }
+    Ok(wanted)
 }
 
 fn hold(text: &str) -> Result<Duration, String> {

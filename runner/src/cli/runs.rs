@@ -10,6 +10,7 @@ use knotless_core::check::{Check, Event, Status};
 use knotless_core::oid::short_ref;
 use knotless_core::text;
 use knotless_core::units::show_duration;
+use knotless_core::workflow::answers_to;
 
 use super::naming::Repository;
 use super::report::{self, Background, Report};
@@ -48,7 +49,7 @@ impl Runs {
             None => None,
         };
         let is_wanted = |Check { id, status, .. }: &Check| {
-            self.workflow.as_ref().is_none_or(|name| *name == id.workflow)
+            self.workflow.as_ref().is_none_or(|name| answers_to(&id.workflow, name))
                 && self.status.is_none_or(|wanted| wanted == *status)
                 && git_ref
                     .as_ref()
@@ -81,7 +82,7 @@ impl Runs {
             let names = Vec::from_iter(names.take());
             match session.no_runner().await {
                 Some(why) => remark!("{}", text::line(&why, 1000)),
-                None if self.workflow.is_some_and(|name| !names.contains(&name)) => {
+                None if self.workflow.is_some_and(|wanted| !names.iter().any(|name| answers_to(name, &wanted))) => {
                     remark!("no runs; the workflows with runs are: {}", text::some_of(&names))
                 }
                 None => remark!("no runs"),

@@ -5,6 +5,7 @@ use clap::Args;
 use knotless_core::check::{Event, Target};
 use knotless_core::ledger::Pull;
 use knotless_core::oid::{Oid, short_ref};
+use knotless_core::workflow::answers_to;
 use knotless_core::{plan, text};
 
 use super::naming::{self, commit_prefix, pull_number};
@@ -75,7 +76,7 @@ impl Subject {
         let runs = |event, git_ref: &str| {
             plan::plan(&files, event, git_ref, None)
                 .iter()
-                .any(|planned| workflow.is_none_or(|name| name == planned.workflow))
+                .any(|planned| workflow.is_none_or(|name| answers_to(&planned.workflow, name)))
         };
         let checks_pulls = session.records.profiles().await?.iter().any(|profile| profile.no_queues.is_none());
         let names: Vec<_> = files.iter().map(|file| file.name.clone()).collect();
@@ -84,7 +85,7 @@ impl Subject {
             // A pull also has its base's workflows.
             Some(_) => Outlook::Open,
             None if runs(Event::Push, &branch) => Outlook::Open,
-            None if workflow.is_some_and(|wanted| names.iter().all(|name| name != wanted)) => {
+            None if workflow.is_some_and(|wanted| names.iter().all(|name| !answers_to(name, wanted))) => {
                 Outlook::Hopeless(format!("the workflows of {name} are: {}", text::some_of(&names)))
             }
             None => {

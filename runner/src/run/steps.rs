@@ -13,7 +13,7 @@ use knotless_core::workflow::{Action, Step};
 use secrecy::ExposeSecret;
 
 use super::standing::{Began, Stage};
-use super::{Run, STOP_WITHIN, cancelled, out_of_turn};
+use super::{Run, STOP_WITHIN, cancelled, out_of_turn, services};
 use crate::disk::Disk;
 
 const DISK_POLL: Duration = Duration::from_millis(500);
@@ -66,7 +66,12 @@ impl<'a> Run<'a> {
         self.standing.offered.clear();
         while let Some((index, step)) = self.due_step() {
             if !self.is_running() && index >= first_unsent {
-                let refusal = if self.is_guarded(step) { self.expose(step).await? } else { None };
+                let service_end = self.service_end.borrow().clone();
+                let refusal = match service_end {
+                    Some(cause) => Some(cause.into()),
+                    None if self.is_guarded(step) => self.expose(step).await?,
+                    None => None,
+                };
                 self.standing.failure = refusal.or_else(|| signal.borrow().cancel.clone());
                 if self.standing.failure.is_some() {
                     return Ok(());
@@ -74,12 +79,13 @@ impl<'a> Run<'a> {
                 first_unsent = self.send_from(index)?;
             }
 
-            let shared_disk = self.shared_disk();
+            let (shared_disk, service_end) = (self.shared_disk(), services::ended(self.service_end.clone()));
             let event = tokio::select! {
                 biased;
                 event = self.receive() => Ok(event?),
                 verdict = cancelled(&mut signal) => Err(verdict),
                 cause = runs_short(shared_disk, step.finish) => Err(cause.into()),
+                cause = service_end, if !step.finish => Err(cause.into()),
             };
             match event {
                 Ok(event) => self.follow(event).await?,
@@ -145,6 +151,7 @@ impl<'a> Run<'a> {
                 timeout: step.timeout,
                 secrets,
                 always: false,
+                env: step.env.clone(),
             }));
             unsent = index + 1;
         }
@@ -312,7 +319,14 @@ impl<'a> Run<'a> {
         };
         if !self.is_running() {
             let index = self.spec.workflow.steps.len() as u32;
-            let stop = protocol::Step { index, script, timeout: STOP_WITHIN, secrets: Vec::new(), always: true };
+            let stop = protocol::Step {
+                index,
+                script,
+                timeout: STOP_WITHIN,
+                secrets: Vec::new(),
+                always: true,
+                env: Vec::new(),
+            };
             self.link.send(Command::Run(stop));
         }
         while let Stage::Stop { .. } = self.standing.stage {

@@ -62,7 +62,14 @@ impl Agent {
 
     fn step(&mut self, index: u32, script: &str, seconds: u64) {
         let timeout = Duration::from_secs(seconds);
-        self.send(&Command::Run(Step { index, script: script.into(), timeout, secrets: Vec::new(), always: false }));
+        self.send(&Command::Run(Step {
+            index,
+            script: script.into(),
+            timeout,
+            secrets: Vec::new(),
+            always: false,
+            env: Vec::new(),
+        }));
     }
 
     /// Only what it reads is acknowledged.

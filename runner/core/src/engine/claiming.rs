@@ -12,6 +12,7 @@ use super::io::{ClaimsFound, Effect, Pushed, Written};
 use super::looks::Accepted;
 use crate::check::CheckId;
 use crate::claims::{Claims, Holder, Rivals};
+use crate::firing::Firing;
 use crate::names::{ClaimKey, RunnerName};
 use crate::oid::Oid;
 use crate::record::{Authority, Ignored, Verification};
@@ -19,6 +20,8 @@ use crate::time::{Moment, Now};
 
 /// Of different refs and workflows.
 const DEPLOYS_KEPT: usize = 50;
+/// Of different schedules: as many as one commit can have.
+const FIRINGS_KEPT: usize = crate::workflow::MAX_FILES;
 
 pub struct Claimer {
     /// Where it is not, all work is ours, and nothing is claimed.
@@ -43,6 +46,7 @@ pub struct Claimer {
     /// What this poll's decisions ask for besides.
     wanted: BTreeSet<ClaimKey>,
     wanted_deploys: Vec<CheckId>,
+    wanted_firings: Vec<Firing>,
     pub lane: Lane,
 }
 
@@ -60,11 +64,11 @@ enum Call {
 
 impl Claimer {
     pub fn new(runner: &RunnerName, timeout: Duration) -> Self {
-        let (held, deploys) = Default::default();
+        let (held, deploys, firings) = Default::default();
         Self {
             is_shared: false,
             rivals: Rivals::new(timeout),
-            own: Claims { runner: runner.clone(), nonce: String::new(), counter: 0, held, deploys },
+            own: Claims { runner: runner.clone(), nonce: String::new(), counter: 0, held, deploys, firings },
             version: None,
             is_outdated: true,
             is_lost: false,
@@ -75,6 +79,7 @@ impl Claimer {
             under_way: None,
             wanted: BTreeSet::new(),
             wanted_deploys: Vec::new(),
+            wanted_firings: Vec::new(),
             lane: Lane::new(Duration::from_millis(100), timeout / 8),
         }
     }
@@ -166,6 +171,16 @@ impl Claimer {
         self.rivals.deploys().chain(self.own.deploys.iter().map(|id| (&self.own.runner, id)))
     }
 
+    /// It counts once it is among the [`Self::firings`], which it never is if another runner's came first.
+    pub fn propose(&mut self, firing: Firing) {
+        self.wanted_firings.push(firing);
+    }
+
+    /// Every runner's, ours included.
+    pub fn firings(&self) -> impl Iterator<Item = &Firing> {
+        self.rivals.firings().chain(&self.own.firings)
+    }
+
     pub fn is_under_way(&self) -> bool {
         self.under_way.is_some()
     }
@@ -185,6 +200,7 @@ impl Claimer {
     ) {
         needed.append(&mut self.wanted);
         let new_deploys = std::mem::take(&mut self.wanted_deploys);
+        let new_firings = std::mem::take(&mut self.wanted_firings);
         if !self.is_shared || self.under_way.is_some() {
             return;
         }
@@ -195,7 +211,8 @@ impl Claimer {
             }
             return;
         }
-        if needed == self.own.held && new_deploys.is_empty() && !self.is_lost && !self.is_renewal_due(cx) {
+        let has_news = needed != self.own.held || !new_deploys.is_empty() || !new_firings.is_empty();
+        if !has_news && !self.is_lost && !self.is_renewal_due(cx) {
             self.lane.succeeded();
             return;
         }
@@ -205,8 +222,12 @@ impl Claimer {
 
         let counter = counter().max(self.own.counter + 1);
         let deploys = self.deploys_with(new_deploys, &needed);
+        let mut firings = self.own.firings.clone();
+        firings.retain(|old| new_firings.iter().all(|new| new.schedule != old.schedule));
+        firings.extend(new_firings);
+        firings.drain(..firings.len().saturating_sub(FIRINGS_KEPT));
         let nonce = format!("{:x}", cx.settings.seed);
-        let claims = Claims { runner: self.own.runner.clone(), nonce, counter, held: needed, deploys };
+        let claims = Claims { runner: self.own.runner.clone(), nonce, counter, held: needed, deploys, firings };
         self.under_way = Some(Call::Push(claims.clone(), cx.now));
         let old = self.version.as_ref().and_then(|version| version.head.clone());
         cx.effects.push(Effect::PushClaims { old, claims, repository: authority.repository().map(str::to_owned) });

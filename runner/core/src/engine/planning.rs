@@ -5,12 +5,14 @@ mod followers;
 mod pulls;
 mod pushes;
 mod reruns;
+mod schedules;
 
 use std::sync::Arc;
 
 pub use self::filters::plan_overdue;
 pub use self::followers::await_left_out;
 pub use self::pulls::{PullPlan, pull_plan};
+pub use self::schedules::plan_scheduled;
 use super::context::Context;
 use super::facts::{Known, Published, Unknown};
 use super::query::Workflows;
@@ -76,6 +78,11 @@ impl Plan {
 
     /// One attempt at one of its workflows. See [`Work::asked_attempt`].
     pub fn add(&self, cx: &Context, state: &mut RepoState, planned: &Planned, attempt: u32, asked_attempt: u32) {
+        let work = self.work(cx, state, planned, attempt, asked_attempt);
+        state.board.add(work);
+    }
+
+    fn work(&self, cx: &Context, state: &mut RepoState, planned: &Planned, attempt: u32, asked_attempt: u32) -> Work {
         let check = Check::queued(self.id(planned, attempt), &cx.settings.runner, cx.now.wall);
         let mut work = Work::new(check, self.source.clone(), planned.rules.clone(), state.tick(cx.now.wall));
         work.asked_attempt = Some(asked_attempt);
@@ -83,7 +90,7 @@ impl Plan {
         if let Some(cause) = &planned.ending {
             work.end(cause.clone());
         }
-        state.board.add(work);
+        work
     }
 
     pub fn published(&self, cx: &mut Context, view: &View) -> Known<Arc<Published>> {
@@ -150,7 +157,7 @@ fn due_attempt(state: &RepoState, planned: &Planned, latest: &Check) -> Option<u
 }
 
 /// Of a commit that the mirror should have.
-fn workflow_files(cx: &mut Context, commit: &Oid) -> Known<Arc<Vec<Parsed>>> {
+pub fn workflow_files(cx: &mut Context, commit: &Oid) -> Known<Arc<Vec<Parsed>>> {
     match cx.workflows(commit)? {
         Workflows::Found(files) => Ok(files),
         Workflows::NotACommit => Ok(Arc::default()),

@@ -169,7 +169,7 @@ impl Engine {
     fn decide(&mut self, requests_read: Option<RequestsRead>) {
         let Self { cx, state, saver, remote, work, publishing, tracking } = self;
         let Reading { looks, trust, requests, .. } = remote;
-        let Working { claims, reconciler, queues, runs } = work;
+        let Working { claims, reconciler, queues, runs, timetable } = work;
         let Some((latest, requests_read)) = looks.latest.as_ref().zip(requests_read) else {
             runs.step(cx, None, state, claims, saver);
             publishing.closer.step(cx, &state.board, saver);
@@ -210,6 +210,9 @@ impl Engine {
                     }
                 }
                 requests.mark_read(state);
+            }
+            if tracking.is_planned && cx.is_working() {
+                timetable.step(cx, view, state, claims);
             }
             // In a drain too, and while planning waits for git.
             requests.cancels.retain(|(id, asker)| !cancels::apply(cx, &mut state.board, id, asker));

@@ -13,7 +13,7 @@ use super::ration::{Need, Ration};
 use super::view::{View, profile_at};
 use crate::board::{Stage, Work};
 use crate::cause::Kind;
-use crate::check::{Check, CheckId};
+use crate::check::{Check, CheckId, Target};
 use crate::names::RefName;
 use crate::oid::Oid;
 use crate::record::{Authority, Profile};
@@ -398,5 +398,26 @@ fn merge_records(cx: &mut Context, view: &View, changed: &[&Work]) -> Known<Vec<
             siblings.push(work.check.clone());
         }
     }
+    records.values_mut().for_each(|checks| forget_old_firings(checks, changed));
     Ok(records.into_iter().collect())
+}
+
+/// A branch that stands still would have one commit's record grow for ever.
+fn forget_old_firings(checks: &mut Vec<Check>, changed: &[&Work]) {
+    const KEPT: usize = 10;
+    let mut kept = BTreeMap::<&str, BTreeSet<&Target>>::new();
+    let mut old = Vec::new();
+    // The last written are last.
+    for Check { id, .. } in
+        checks.iter().rev().filter(|check| check.id.target.event.is_scheduled() && check.status.has_ended())
+    {
+        let targets = kept.entry(&id.workflow).or_default();
+        if targets.len() < KEPT {
+            targets.insert(&id.target);
+        } else if !targets.contains(&id.target) {
+            old.push(id.clone());
+        }
+    }
+    let is_in_use = |id: &CheckId| changed.iter().any(|work| work.id() == id);
+    checks.retain(|check| is_in_use(&check.id) || !old.contains(&check.id));
 }

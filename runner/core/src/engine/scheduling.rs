@@ -130,7 +130,11 @@ impl Scheduler<'_> {
         let work = &state.board[index];
         let readiness = match &work.rules.runners {
             _ if work.rules.needs_tip && !self.view.is_tip(&id.target) => {
-                Readiness::End(Cause::Withdrawn("its ref has moved since it was queued again"))
+                Readiness::End(Cause::Withdrawn(if id.attempt > 1 {
+                    "its ref has moved since it was queued again"
+                } else {
+                    "its ref has moved since its schedule fired"
+                }))
             }
             Some(names) if !work.rules.allow(&cx.settings.runner) => self.await_others(cx, work, names, published)?,
             _ => match state.board.readiness(work, published, pending) {

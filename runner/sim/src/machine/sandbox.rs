@@ -183,7 +183,7 @@ impl World {
     pub(super) fn reach_step(&mut self, index: usize, id: &CheckId, first: usize) {
         let Some(sandbox) = self.sandbox(index, id) else { return };
         let order = sandbox.order.clone();
-        let is_pushed = matches!(id.target.event, Event::Push | Event::Asked);
+        let is_pushed = !matches!(id.target.event, Event::Pull | Event::Batch);
         let mut steps = order.workflow.steps.iter().enumerate().skip(first);
         match steps.find(|(_, step)| step.runs_on(is_pushed.then_some(&id.target.git_ref))) {
             None => {

@@ -205,6 +205,7 @@ async fn claims_are_swapped_only_from_what_is_there() {
     let setup = Setup::new("sha1").await;
     let push = async |old: Option<&Oid>| {
         let claims = Claims {
+            firings: Vec::new(),
             runner: "ci".into(),
             nonce: util::nonce(),
             counter: 1,

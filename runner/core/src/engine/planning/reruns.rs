@@ -106,6 +106,9 @@ fn plan_of(cx: &mut Context, view: &View, target: &Target) -> Known<Option<Plan>
         (Event::Push | Event::Asked, _) if target.pull.is_none() => {
             Plan::new(cx, target.clone(), Source::pushed(&target.commit), None).map(Some)
         }
+        (Event::Schedule(_), _) if target.pull.is_none() && view.default_branch == Some(&target.git_ref) => {
+            Plan::new(cx, target.clone(), Source::pushed(&target.commit), None).map(Some)
+        }
         (Event::Pull, Some(pull)) if cx.settings.pulls => match view.tip(&pull.proposal.base) {
             Some(base) => Ok(Some(pull_plan(cx, view, pull, base, &target.commit)?.plan)),
             None => Ok(None),
