@@ -2,14 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::path::PathBuf;
 
 use knotless_core::check::Event;
-use knotless_core::oid::short_ref;
 use knotless_core::text;
 use serde::Deserialize;
 
-use crate::disk::{EndedCheck, History};
+use crate::disk::{CheckSummary, KeptChecks};
 use crate::git::Remote;
 
 #[derive(Deserialize)]
@@ -36,49 +34,48 @@ pub enum NoArtifacts {
 }
 
 impl WantedArtifacts {
-    pub fn find(&self, history: &History) -> Result<PathBuf, NoArtifacts> {
+    /// Gives the check that kept them.
+    pub fn find<'a>(&self, kept: &'a KeptChecks) -> Result<&'a CheckSummary, NoArtifacts> {
         let no_run = || NoArtifacts::NoRun(text::line(&self.to_string(), 600));
         let remote = Remote::new(&self.repository).map_err(|_| no_run())?;
-        let is_wanted = |EndedCheck { check, .. }: &EndedCheck| {
-            let target = &check.id.target;
+        let is_wanted = |run: &&CheckSummary| {
+            let target = &run.id.target;
             // A batch has its base for a ref, and may never have landed.
-            (self.git_ref.is_none() || target.event != Event::Batch)
+            self.git_ref.as_ref().is_none_or(|name| run.is_on(name) && target.event != Event::Batch)
                 && self.commit.as_ref().is_none_or(|start| target.commit.as_str().starts_with(start))
-                && self
-                    .git_ref
-                    .as_ref()
-                    .is_none_or(|name| **name == *target.git_ref || name == short_ref(&target.git_ref))
         };
-        let mut runs: Vec<_> =
-            history.ended().filter(is_wanted).filter(|run| remote.resembles(&run.repository)).collect();
-        if runs.iter().any(|run| remote.is_named(&run.repository)) {
-            runs.retain(|run| remote.is_named(&run.repository));
+        let mut runs: Vec<_> = kept.iter().map(|run| &**run).filter(is_wanted).collect();
+
+        // Each name is looked at once, since a local one is looked for on the disk.
+        let names: BTreeSet<_> = runs.iter().map(|run| run.repository.as_str()).collect();
+        let mut names: Vec<_> = names.into_iter().filter(|name| remote.resembles(name)).collect();
+        if names.iter().any(|name| remote.is_named(name)) {
+            names.retain(|name| remote.is_named(name));
         }
+        runs.retain(|run| names.contains(&run.repository.as_str()));
+
         if let Some(wanted) = &self.workflow {
-            let names: BTreeSet<_> = runs.iter().map(|run| run.check.id.workflow.clone()).collect();
+            let names: BTreeSet<_> = runs.iter().map(|run| run.id.workflow.clone()).collect();
             if !names.is_empty() && !names.contains(wanted) {
                 return Err(NoArtifacts::OtherWorkflows(
                     text::line(&self.to_string(), 600),
                     names.into_iter().collect(),
                 ));
             }
-            runs.retain(|run| run.check.id.workflow == *wanted);
+            runs.retain(|run| run.id.workflow == *wanted);
         }
-        let newest = runs.iter().max_by_key(|run| run.check.created).ok_or_else(no_run)?.check.id.target.commit.clone();
-        runs.retain(|run| run.check.id.target.commit == newest);
+        let newest = runs.iter().max_by_key(|run| run.created).ok_or_else(no_run)?.id.target.commit.clone();
+        runs.retain(|run| run.id.target.commit == newest);
 
         let keepers: BTreeSet<_> =
-            runs.iter().filter(|run| run.check.artifacts.is_some()).map(|run| run.check.id.workflow.clone()).collect();
+            runs.iter().filter(|run| run.has_artifacts).map(|run| run.id.workflow.clone()).collect();
         if keepers.len() > 1 {
             return Err(NoArtifacts::Several(keepers.into_iter().collect()));
         }
-        runs.retain(|run| keepers.iter().all(|name| *name == run.check.id.workflow));
+        runs.retain(|run| keepers.iter().all(|name| *name == run.id.workflow));
         // A push's rather than a pull's, as `checks --commit` has it.
-        let EndedCheck { repository, check } =
-            runs.into_iter().max_by_key(|run| (run.check.id.target.event, run.check.created)).ok_or_else(no_run)?;
-        Some(history.of(&repository, &check.id).artifacts())
-            .filter(|path| path.exists())
-            .ok_or(NoArtifacts::NoneKept(check.id.to_string()))
+        let run = runs.into_iter().max_by_key(|run| (run.id.target.event, run.created)).ok_or_else(no_run)?;
+        if run.has_artifacts { Ok(run) } else { Err(NoArtifacts::NoneKept(run.id.to_string())) }
     }
 }
 

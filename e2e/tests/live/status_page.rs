@@ -2,8 +2,12 @@
 
 mod access;
 mod browser;
+mod checks;
+mod finding;
 mod in_browser;
 mod monitoring;
+mod pulls;
+mod reading;
 pub mod site;
 
 use std::fs;
@@ -47,7 +51,7 @@ fn a_merge_queue_is_shown_in_order_with_its_batch() {
     site.wait_for_section(
         "/",
         "queues",
-        &["Merge queue of main Batch", &order, "2 #1 Opened first waiting for a batch"],
+        &["Merge queue of main Batch", "of #2 on", &order, "2 #1 Opened first waiting for a batch"],
     );
     site.get("/").body.lacks(MARKUP);
 }
@@ -66,7 +70,7 @@ fn a_checks_page_leads_to_its_other_attempts() {
     site.wait_for_section(&first, "attempts", &["Attempt 2", "passed in", "Attempt 1", "exited with code 7"]);
     let second = site.newest_check();
     assert_ne!(first, second);
-    site.get(&first).body.says(&[&format!("href=\"{}\"", second.trim_start_matches("/checks/"))]);
+    assert_eq!(site.get(&first).link("Attempt 2"), second);
 }
 
 #[test]
@@ -95,7 +99,7 @@ fn a_long_log_is_cut_on_the_page_and_whole_as_plain_text() {
 
     let (page, raw) = (site.get(&check), site.get(&format!("{check}/log")));
 
-    page.words().says(&["<html> 1 2 3", "MiB more is in the raw log", "2000000 the end"]);
+    page.words().says(&["<html> 1 2 3", "Left out: from line", "2000000 the end"]);
     assert!(page.bytes.len() < 300 << 10, "the page has {} bytes", page.bytes.len());
     raw.head.says(&["content-type: text/plain", "x-content-type-options: nosniff"]);
     assert_eq!(raw.body.step_lines().len(), 2_000_002);
@@ -104,7 +108,7 @@ fn a_long_log_is_cut_on_the_page_and_whole_as_plain_text() {
 #[test]
 fn a_live_log_that_is_held_back_by_its_limit_says_so() {
     let world = World::on_shell();
-    let site = Site::start(&world, &["--log-max", "64KiB"]);
+    let site = Site::start(&world, &["--log-max", "8KiB"]);
     world.push_workflow("ci", &format!("on: {{push: }}\nsteps:\n- run: seq 100000\n- run: echo late; {GATE}\n"));
     world.wait_at_gate();
     let check = site.newest_check();
@@ -131,7 +135,7 @@ fn the_checks_of_an_earlier_life_are_shown_but_only_the_latest_are_listed() {
 
     let site = Site::start(&world, &[]);
 
-    assert_eq!(site.get("/").body.matches("href=\"checks/").count(), 40);
+    assert_eq!(site.get("/").rows().len(), 40);
     site.get(&format!("/checks/{}", kept.file_name().unwrap().display())).words().says(&["success", "hello"]);
 }
 

@@ -29,6 +29,9 @@ pub struct Check {
     pub outage: bool,
     pub timeline: Vec<Span>,
     pub steps: Vec<StepResult>,
+    /// Once it has begun. It is no step, and its failure is not the check's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stop: Option<Box<StepResult>>,
     pub log: Option<LogRef>,
     /// Why `log` stops short of the whole.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -61,6 +64,7 @@ impl Check {
             outage: false,
             timeline: Vec::new(),
             steps: Vec::new(),
+            stop: None,
             log: None,
             log_note: None,
             artifacts: None,
@@ -71,8 +75,12 @@ impl Check {
         }
     }
 
+    pub fn steps_and_stop_mut(&mut self) -> impl Iterator<Item = &mut StepResult> {
+        self.steps.iter_mut().chain(self.stop.as_deref_mut())
+    }
+
     pub fn end(&mut self, verdict: Verdict) {
-        for step in &mut self.steps {
+        for step in self.steps_and_stop_mut() {
             step.status = match step.status {
                 StepStatus::Queued => StepStatus::Skipped,
                 StepStatus::Running if verdict.status == Status::Cancelled => StepStatus::Cancelled,
@@ -109,6 +117,17 @@ impl Check {
         };
         (self.id.attempt, weight)
     }
+}
+
+/// What a check's plan says of others, and its record does not.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Relations {
+    /// The workflows that it waits for at its own commit.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<String>,
+    /// Those whose changes its steps see: a pull itself, or all of a batch's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pulls: Vec<u64>,
 }
 
 /// The accepted check of one workflow, among records of any.

@@ -211,6 +211,11 @@ impl Engine {
 
     pub fn status(&self) -> RepoStatus {
         let checks = self.state.board.iter().filter(|work| !work.has_yielded());
+        let shown = |work: &Work| BoardCheck {
+            check: work.check.clone(),
+            stage: work.stage().clone(),
+            relations: work.relations(),
+        };
         let pulls = &self.remote.requests.ledger.pulls;
         let title = |number| pulls.get(&number).map(|pull| pull.proposal.title.clone()).unwrap_or_default();
         let unfetched = self.remote.looks.latest.iter().flat_map(|latest| &latest.look.unfetched);
@@ -218,10 +223,20 @@ impl Engine {
         let troubles = self.blocking_troubles().chain(self.remote.requests.rewind.message());
         let troubles = troubles.chain(self.publishing.couriers.troubles()).map(str::to_owned);
         RepoStatus {
-            checks: checks.map(|work| (work.check.clone(), work.stage().clone())).collect(),
+            checks: checks.map(shown).collect(),
+            default_branch: self.default_branch(),
+            pulls: pulls.clone(),
             queues: self.work.queues.status(title),
             troubles: troubles.chain(unfetched).collect(),
         }
+    }
+
+    fn default_branch(&self) -> Option<BranchStatus> {
+        let latest = self.remote.looks.latest.as_ref()?;
+        let name = latest.default_branch.clone()?;
+        let left_out = self.state.left_out.get(&name).into_iter().flatten();
+        let left_out = left_out.map(|(workflow, run)| (workflow.clone(), run.target.clone())).collect();
+        Some(BranchStatus { tip: latest.look.tips.get(&name)?.clone(), name, left_out })
     }
 
     /// Those that waiting is not expected to mend soon.

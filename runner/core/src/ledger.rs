@@ -1,6 +1,7 @@
 //! The state of pulls and sealed secrets, folded from the requests in their order.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::check::CheckId;
@@ -11,8 +12,11 @@ use crate::record::{Authority, Ignored, Opened, Verification};
 use crate::request::{Action, MAX_HOLD, Outcome, Proposal, Request, Sealed};
 use crate::time::Timestamp;
 
-/// Of each pull.
+/// Of each pull, and as many outcomes.
 const REQUESTS_KEPT: usize = 8;
+
+/// By number. The status page shares them, so they are copied only when one changes while it does.
+pub type Pulls = Arc<BTreeMap<u64, Pull>>;
 
 #[derive(Default)]
 pub struct Ledger {
@@ -20,7 +24,7 @@ pub struct Ledger {
     pub head: Option<Oid>,
     /// How many records have been folded in, ignored ones too.
     pub length: u64,
-    pub pulls: BTreeMap<u64, Pull>,
+    pub pulls: Pulls,
     pub secrets: BTreeMap<String, SecretRecord>,
     nonces: HashSet<String>,
 }
@@ -38,10 +42,25 @@ pub struct Pull {
     pub queued: Timestamp,
     /// The commit of the batch that landed or ejected it.
     pub batch: Option<Oid>,
+    /// The latest that took effect, oldest first. They stay when it is queued again or closed.
+    pub outcomes: Vec<PastOutcome>,
     /// The latest requests to queue it, heeded or not.
     requests: Vec<Entry>,
     /// That of the latest heeded one, if it asks for the branch to be removed.
     deleting_request: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PastOutcome {
+    pub outcome: Outcome,
+    /// The commit of the batch that the pull was last in.
+    pub batch: Option<Oid>,
+    /// A listed runner wrote it.
+    pub verified: bool,
+    /// By its writer's clock.
+    pub time: Timestamp,
+    /// Its place among all requests.
+    pub position: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -145,7 +164,7 @@ impl Ledger {
                 proposal.validate().map_err(Ignored::Pointless)?;
                 require(*pull == self.next_number(), "its number is not the next one")?;
                 let (proposal, head) = (proposal.clone(), head.clone());
-                self.pulls.insert(
+                Arc::make_mut(&mut self.pulls).insert(
                     *pull,
                     Pull {
                         number: *pull,
@@ -155,6 +174,7 @@ impl Ledger {
                         unheeded: None,
                         queued: Timestamp::default(),
                         batch: None,
+                        outcomes: Vec::new(),
                         requests: Vec::new(),
                         deleting_request: None,
                     },
@@ -179,7 +199,8 @@ impl Ledger {
             }
             Action::Conclude { pull, request, runner, outcome, batch } => {
                 let verified = authority.runner(runner, record) == Ok(Verification::Verified);
-                let pull = self.pulls.get_mut(pull).ok_or(Ignored::Pointless("there is no such pull"))?;
+                let position = self.length;
+                let pull = self.pull_mut(*pull).ok_or(Ignored::Pointless("there is no such pull"))?;
                 let overtaken = match (&pull.state, outcome) {
                     (PullState::Concluded { outcome: Outcome::Merged(_), verified }, _) => *verified,
                     // What has landed has landed, even if somebody closed the pull in that very moment.
@@ -192,6 +213,11 @@ impl Ledger {
                 }
                 pull.state = PullState::Concluded { outcome: outcome.clone(), verified };
                 pull.batch.clone_from(batch);
+                let (outcome, batch) = (outcome.clone(), batch.clone());
+                pull.outcomes.push(PastOutcome { outcome: outcome.clone(), batch, verified, time: *time, position });
+                if pull.outcomes.len() > REQUESTS_KEPT {
+                    pull.outcomes.remove(0);
+                }
                 if verified {
                     let entry = pull.requests.iter().find(|entry| entry.request == *request);
                     return Ok(Applied::Concluded(Concluded {
@@ -199,7 +225,7 @@ impl Ledger {
                         request: request.clone(),
                         head: entry.map_or(&pull.head, |entry| &entry.head).clone(),
                         runner: runner.clone(),
-                        outcome: outcome.clone(),
+                        outcome,
                         delete_branch: pull.deleting_request.as_ref() == Some(request),
                         time: *time,
                     }));
@@ -224,7 +250,7 @@ impl Ledger {
         let (Action::Queue { pull, .. } | Action::Dequeue { pull } | Action::Conclude { pull, .. }) = action else {
             return;
         };
-        let Some(pull) = self.pulls.get_mut(pull) else { return };
+        let Some(pull) = self.pull_mut(*pull) else { return };
         pull.unheeded = None;
         if let Action::Queue { head, .. } = action {
             pull.unheeded = authority.maintainer(record).err();
@@ -240,7 +266,11 @@ impl Ledger {
     }
 
     fn open_pull(&mut self, number: u64) -> Result<&mut Pull, Ignored> {
-        self.pulls.get_mut(&number).filter(|pull| pull.is_open()).ok_or(Ignored::Pointless("no such pull is open"))
+        self.pull_mut(number).filter(|pull| pull.is_open()).ok_or(Ignored::Pointless("no such pull is open"))
+    }
+
+    fn pull_mut(&mut self, number: u64) -> Option<&mut Pull> {
+        Arc::make_mut(&mut self.pulls).get_mut(&number)
     }
 
     /// The pull and the head that were squashed in `commit`, which has this trailer and has reached `base`.

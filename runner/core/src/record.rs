@@ -229,6 +229,17 @@ pub struct Profile {
     /// By pull, why it ignores the latest request to queue it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub unheeded: BTreeMap<String, String>,
+    /// Where it has `--public-url`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub page: Option<PageAddress>,
+}
+
+/// What a reader needs to find a check on its runner's status page.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PageAddress {
+    pub url: String,
+    /// As the runner names it, since a check's name on the page is made from that.
+    pub repository: String,
 }
 
 impl Record for Profile {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use knotless_core::cause::Cause;
 use knotless_core::check::Target;
+use knotless_core::engine::BoardCheck;
 use knotless_core::oid::Oid;
 use knotless_core::report::Channel;
 use knotless_core::trust;
@@ -69,7 +70,7 @@ fn play(world: &mut World) {
     }
     if !world.run_to_rest(|world| world.unfinished().is_none()) {
         for runner in cast.runners.iter().filter(|runner| world.is_running(runner)).collect::<Vec<_>>() {
-            for (check, stage) in world.status(runner).checks {
+            for BoardCheck { check, stage, .. } in world.status(runner).checks {
                 tell!(world, "{runner} has {} as {stage:?}: {}", check.id, check.reason);
             }
         }

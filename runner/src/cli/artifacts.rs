@@ -20,7 +20,7 @@ use super::naming::{Repository, commit_prefix};
 use super::refuse;
 use super::table::{Cell, Format, Table};
 use crate::awake::timeout;
-use crate::disk::History;
+use crate::disk::{History, Index};
 use crate::http;
 use crate::options::StateDir;
 use crate::wanted_artifacts::{NoArtifacts, WantedArtifacts};
@@ -38,6 +38,10 @@ pub struct Artifacts {
     /// The workflow's name [default: the one that kept artifacts]
     #[arg(long, value_name = "W")]
     workflow: Option<String>,
+    /// Just this check, by the last part of its address on the status page
+    #[arg(long, value_name = "ID", value_parser = check_name)]
+    #[arg(conflicts_with_all = ["repository", "records", "commit", "git_ref", "workflow"])]
+    check: Option<String>,
     /// Extract into this folder; without it, print each file's size and name
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -55,10 +59,15 @@ pub struct Artifacts {
 
 impl Artifacts {
     pub async fn run(self) -> Result<()> {
-        let wanted = self.wanted().await?;
-        let archive = match &self.from {
-            Some(page) => self.download(&http::base_url(page).context("--from")?, &wanted).await?,
-            None => self.open(&wanted)?,
+        let page = self.from.as_deref().map(http::base_url).transpose().context("--from")?;
+        let archive = match (&page, &self.check) {
+            (Some(page), Some(name)) => self.download(page, &format!("checks/{name}/artifacts.tar.zst")).await?,
+            (Some(page), None) => self.download(page, &path_of(&self.wanted().await?)).await?,
+            (None, Some(name)) => self.open(|history| named(history, name))?,
+            (None, None) => {
+                let wanted = self.wanted().await?;
+                self.open(|history| named(history, &wanted.find(&Index::new(history).checks(history))?.name))?
+            }
         };
 
         let mut table = Table::new(["SIZE", "NAME"]);
@@ -101,9 +110,9 @@ impl Artifacts {
         Ok(WantedArtifacts { repository: remotes.code.to_string(), commit, git_ref, workflow: self.workflow.clone() })
     }
 
-    fn open(&self, wanted: &WantedArtifacts) -> Result<File> {
+    fn open(&self, find: impl FnOnce(&History) -> Result<PathBuf, NoArtifacts>) -> Result<File> {
         let dir = self.state.path()?;
-        match wanted.find(&History::new(&dir)) {
+        match find(&History::new(&dir)) {
             Ok(path) => File::open(&path).with_context(|| format!("cannot read {}", path.display())),
             Err(why @ NoArtifacts::NoRun(_)) => refuse!(
                 "{} holds {why}\n  artifacts stay on the runner's host for 14 days: run this there, with its --state-dir, \
@@ -114,13 +123,8 @@ impl Artifacts {
         }
     }
 
-    async fn download(&self, page: &str, wanted: &WantedArtifacts) -> Result<File> {
-        let WantedArtifacts { repository, commit, git_ref, workflow } = wanted;
-        let mut url = format!("{page}/artifacts.tar.zst?repository={}", http::encode(repository));
-        for (name, value) in [("commit", commit), ("ref", git_ref), ("workflow", workflow)] {
-            url.extend(value.iter().map(|value| format!("&{name}={}", http::encode(value))));
-        }
-        let mut request = Request::get(url);
+    async fn download(&self, page: &str, path: &str) -> Result<File> {
+        let mut request = Request::get(format!("{page}/{path}"));
         if let Some(path) = &self.token_file {
             let token = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
             request =
@@ -149,4 +153,27 @@ impl Artifacts {
         file.rewind()?;
         Ok(file)
     }
+}
+
+fn check_name(given: &str) -> Result<String, &'static str> {
+    let is_name = !given.is_empty() && given.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_name.then(|| given.to_ascii_lowercase()).ok_or("expected the hexadecimal digits after /checks/")
+}
+
+fn named(history: &History, name: &str) -> Result<PathBuf, NoArtifacts> {
+    let no_run = || NoArtifacts::NoRun(name.to_owned());
+    let run = history.named(name).ok_or_else(no_run)?;
+    match run.artifacts() {
+        path if path.exists() => Ok(path),
+        _ => Err(run.kept().map_or_else(no_run, |kept| NoArtifacts::NoneKept(kept.check.id.to_string()))),
+    }
+}
+
+/// On a status page.
+fn path_of(WantedArtifacts { repository, commit, git_ref, workflow }: &WantedArtifacts) -> String {
+    let mut path = format!("artifacts.tar.zst?repository={}", http::encode(repository));
+    for (name, value) in [("commit", commit), ("ref", git_ref), ("workflow", workflow)] {
+        path.extend(value.iter().map(|value| format!("&{name}={}", http::encode(value))));
+    }
+    path
 }

@@ -8,7 +8,7 @@ use knotless_core::cause::Cause;
 use knotless_core::check::{Check, CheckId, Event, Status, Target};
 use knotless_core::names::RunnerName;
 use knotless_core::oid::Oid;
-use knotless_core::record::Profile;
+use knotless_core::record::{PageAddress, Profile};
 use knotless_core::text;
 use knotless_core::time::Timestamp;
 use knotless_core::units::show_duration;
@@ -17,8 +17,9 @@ use serde_json::{Value, json};
 use super::session::Session;
 use super::table::{Cell, Format, Table};
 use super::terminal::remark;
+use crate::disk::History;
 use crate::records::FoundChecks;
-use crate::util;
+use crate::{http, util};
 
 /// How long a rerun that no runner has answered is shown as queued.
 const ASKED_FOR: Duration = Duration::from_secs(10 * 60);
@@ -30,6 +31,8 @@ pub struct Report {
     pub verified: bool,
     /// Why there may be nothing, and what was ignored.
     pub remarks: BTreeSet<String>,
+    /// Of the runners that have a public one.
+    pub pages: BTreeMap<RunnerName, PageAddress>,
 }
 
 /// What bears on the checks of every commit.
@@ -106,7 +109,9 @@ impl Report {
             format!("{} is held for {}; `knotless-run attach` opens a terminal in it", check.id, show_duration(left))
         });
         let remarks = ignored.chain(unverified).chain(draining).chain(held).collect();
-        Self { checks, verified, remarks }
+        let pages =
+            profiles.iter().filter_map(|profile| Some((profile.runner.clone(), profile.page.clone()?))).collect();
+        Self { checks, verified, remarks, pages }
     }
 
     /// Keeps one workflow's checks. If it has none, a remark names those that have.
@@ -122,13 +127,14 @@ impl Report {
 
     pub fn print(&self) {
         let mut table = Table::new(["STATUS", "WORKFLOW", "COMMIT", "REASON"]);
-        for Check { id, status, reason, .. } in &self.checks {
+        for check @ Check { id, status, reason, .. } in &self.checks {
             let mut workflow = Cell::of(&id.workflow);
             if self.checks.iter().any(|other| other.id.target.event != id.target.event) {
                 workflow = workflow.or_briefly(text::line(&format!("{} ({})", id.workflow, id.target.event), 300));
             }
             let row = [Cell::status(*status), workflow, Cell::commit(&id.target.commit), Cell::new(reason, 2000)];
             table.add(row, Value::Null);
+            table.note(self.url(check));
         }
         table.print(Format::default());
     }
@@ -138,20 +144,26 @@ impl Report {
     }
 
     pub fn json(&self) -> Vec<Value> {
-        self.checks.iter().map(|check| object(check, self.verified)).collect()
+        self.checks.iter().map(|check| self.object(check)).collect()
     }
-}
 
-pub fn object(check: &Check, verified: bool) -> Value {
-    let steps = check
-        .steps
-        .iter()
-        .map(|step| json!({ "name": step.name, "status": step.status, "durationMs": step.duration_ms }));
-    let Target { event, git_ref, pull, commit } = &check.id.target;
-    json!({
-        "workflow": check.id.workflow, "status": check.status, "reason": check.reason, "cause": check.cause,
-        "event": event, "ref": git_ref, "pull": pull.filter(|_| *event == Event::Pull), "commit": commit,
-        "runner": check.runner, "attempt": check.id.attempt, "verified": verified,
-        "steps": steps.collect::<Value>(), "timeline": check.timeline,
-    })
+    pub fn object(&self, check: &Check) -> Value {
+        let steps = check
+            .steps
+            .iter()
+            .map(|step| json!({ "name": step.name, "status": step.status, "durationMs": step.duration_ms }));
+        let Target { event, git_ref, pull, commit } = &check.id.target;
+        json!({
+            "workflow": check.id.workflow, "status": check.status, "reason": check.reason, "cause": check.cause,
+            "event": event, "ref": git_ref, "pull": pull.filter(|_| *event == Event::Pull), "commit": commit,
+            "runner": check.runner, "attempt": check.id.attempt, "verified": self.verified,
+            "steps": steps.collect::<Value>(), "timeline": check.timeline, "url": self.url(check),
+        })
+    }
+
+    /// With no trust file any pusher may have written the address, so it is checked like one that is typed.
+    fn url(&self, check: &Check) -> Option<String> {
+        let page = self.pages.get(&check.runner)?;
+        Some(History::address(&http::base_url(&page.url).ok()?, &page.repository, &check.id))
+    }
 }

@@ -12,7 +12,7 @@ use knotless_core::text;
 use knotless_core::units::show_duration;
 
 use super::naming::Repository;
-use super::report::{self, Background, Report};
+use super::report::{Background, Report};
 use super::table::{Cell, Format, Table};
 use super::terminal::remark;
 use crate::util;
@@ -70,6 +70,7 @@ impl Runs {
             let report = Report::new(session.records.checks(&commit).await?, &background, &commit, &[], true);
             shown.verified &= report.verified;
             shown.remarks.extend(report.remarks);
+            shown.pages = report.pages;
             shown.checks.extend(report.checks.into_iter().filter(is_wanted));
             shown.checks.sort_by_key(|check| std::cmp::Reverse(check.created));
             shown.checks.truncate(limit);
@@ -107,7 +108,7 @@ fn table(shown: &Report) -> Table<7> {
             Cell::of(created.seconds()).or_briefly(ago(util::now().since(*created))),
             Cell::new(reason, 2000),
         ];
-        let mut object = report::object(check, shown.verified);
+        let mut object = shown.object(check);
         object["created"] = created.millis().into();
         table.add(row, object);
     }

@@ -1,5 +1,6 @@
 //! Lists: tabs between the columns for a program, and a table for a person.
 
+use std::collections::HashMap;
 use std::io::{IsTerminal, stdout};
 
 use anstyle::{AnsiColor, Style};
@@ -61,16 +62,23 @@ pub struct Table<const N: usize> {
     headings: [&'static str; N],
     rows: Vec<[Cell; N]>,
     objects: Vec<Value>,
+    /// By the number of the row that each is under, from 1.
+    notes: HashMap<usize, String>,
 }
 
 impl<const N: usize> Table<N> {
     pub fn new(headings: [&'static str; N]) -> Self {
-        Self { headings, rows: Vec::new(), objects: Vec::new() }
+        Self { headings, rows: Vec::new(), objects: Vec::new(), notes: HashMap::new() }
     }
 
     pub fn add(&mut self, row: [Cell; N], object: Value) {
         self.rows.push(row);
         self.objects.push(object);
+    }
+
+    /// A line under the last row, on a terminal alone.
+    pub fn note(&mut self, note: Option<String>) {
+        self.notes.extend(note.map(|note| (self.rows.len(), text::line(&note, 2000))));
     }
 
     pub fn print(self, format: Format) {
@@ -91,7 +99,13 @@ impl<const N: usize> Table<N> {
         let padded = |(cell, width): (&Cell, usize)| {
             paint(cell.style, cell.shown()) + &" ".repeat(width - cell.shown().width() + 2)
         };
-        rows().map(|row| row.iter().zip(widths).map(padded).collect::<String>().trim_end().to_owned()).collect()
+        let mut lines = Vec::new();
+        for (number, row) in rows().enumerate() {
+            lines.push(row.iter().zip(widths).map(padded).collect::<String>().trim_end().to_owned());
+            let indented = |note: &String| " ".repeat(widths[0] + 2) + &paint(Style::new().dimmed(), note);
+            lines.extend(self.notes.get(&number).map(indented));
+        }
+        lines
     }
 }
 

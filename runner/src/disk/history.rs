@@ -1,26 +1,50 @@
 //! `runs/`: a folder for each check, with its log, its artifacts and, once it has ended, its record.
 
+mod index;
+
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
-use knotless_core::check::{Check, CheckId};
+use knotless_core::cause::Kind;
+use knotless_core::check::{Check, CheckId, Relations};
+use knotless_core::time::{self, Timestamp};
 use serde::{Deserialize, Serialize};
+use tokio::sync::broadcast;
 
+pub use self::index::{CheckSummary, Index, KeptChecks};
 use crate::format::Format;
 use crate::util;
 
 const FORMAT: Format = Format { name: "knotless-run-check", version: 1 };
 const KEPT_FOR: Duration = Duration::from_secs(14 * 24 * 3600);
+/// An index that has missed more new checks than this lists the folder again.
+const UNREAD_MAX: usize = 256;
 
 pub struct History {
     dir: PathBuf,
+    /// Their names.
+    newly_kept: broadcast::Sender<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct EndedCheck {
     pub repository: String,
     pub check: Check,
+    /// The first release kept none of the rest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended: Option<Timestamp>,
+    #[serde(flatten)]
+    pub relations: Relations,
+    /// The mirror may lose the commit before the check expires.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<CommitSummary>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct CommitSummary {
+    pub subject: String,
+    pub author: String,
 }
 
 #[derive(Clone)]
@@ -28,12 +52,17 @@ pub struct RunDir(PathBuf);
 
 impl History {
     pub fn new(state_dir: &Path) -> Self {
-        Self { dir: state_dir.join("runs") }
+        Self { dir: state_dir.join("runs"), newly_kept: broadcast::Sender::new(UNREAD_MAX) }
     }
 
     /// A check's name in paths and in the status page's addresses.
     pub fn name(repository: &str, id: &CheckId) -> String {
         util::digest(&format!("{repository} {}", id.key()))
+    }
+
+    /// Its page, on a status page at `base`.
+    pub fn address(base: &str, repository: &str, id: &CheckId) -> String {
+        format!("{base}/checks/{}", Self::name(repository, id))
     }
 
     pub fn of(&self, repository: &str, id: &CheckId) -> RunDir {
@@ -44,9 +73,26 @@ impl History {
         (!name.is_empty() && name.bytes().all(|byte| byte.is_ascii_hexdigit())).then(|| RunDir(self.dir.join(name)))
     }
 
-    /// The checks that have ended, newest first, each read only when it is reached.
-    pub fn ended(&self) -> impl Iterator<Item = EndedCheck> + use<> {
-        self.by_age().into_iter().rev().filter_map(|(_, run)| run.kept())
+    pub fn keep(&self, kept: &EndedCheck) -> io::Result<()> {
+        let name = Self::name(&kept.repository, &kept.check.id);
+        let run = RunDir(self.dir.join(&name));
+        run.create()?;
+        knotless_host::atomic::write(&run.record(), &FORMAT.encode(kept), 0o600)?;
+        // There is no index without a status page.
+        let _ = self.newly_kept.send(name);
+        Ok(())
+    }
+
+    fn names(&self) -> impl Iterator<Item = String> + use<> {
+        util::entries(&self.dir).filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()))
+    }
+
+    fn summary(&self, name: String) -> Option<CheckSummary> {
+        let EndedCheck { repository, check, ended, relations, .. } = self.named(&name)?.kept()?;
+        let spans = check.timeline.iter().map(|span| span.duration_ms);
+        let took = spans.chain(check.steps.iter().map(|step| step.duration_ms)).fold(0, u64::saturating_add);
+        let ended = ended.unwrap_or(check.created + Duration::from_millis(took));
+        Some(CheckSummary::new(name, &repository, &check, &relations, Some(ended)))
     }
 
     /// At most hourly, however often a runner starts: it looks at every folder.
@@ -111,9 +157,22 @@ impl RunDir {
         FORMAT.read(&self.record()).ok().flatten()
     }
 
-    pub fn keep(&self, kept: &EndedCheck) -> io::Result<()> {
-        self.create()?;
-        knotless_host::atomic::write(&self.record(), &FORMAT.encode(kept), 0o600)
+    /// Dates the log of a quiet run, so that a kill leaves a trace of when it came.
+    pub fn mark_alive(&self) {
+        let _ = fs::File::open(self.log()).and_then(|log| log.set_modified(SystemTime::now()));
+    }
+
+    /// For a check that is being closed, perhaps a second time, or long after its runner was killed. Ask before its
+    /// log is signed off.
+    pub fn end_time(&self, check: &Check) -> Timestamp {
+        let earlier = self.kept().filter(|kept| kept.check.created == check.created).and_then(|kept| kept.ended);
+        let was_cut_off = check.was_started() && check.cause == Some(Kind::RunnerStopped);
+        earlier.or_else(|| self.last_alive().filter(|_| was_cut_off)).unwrap_or_else(util::now)
+    }
+
+    fn last_alive(&self) -> Option<Timestamp> {
+        let modified = self.log().metadata().and_then(|log| log.modified()).ok()?;
+        Some(Timestamp::from_millis(time::millis(modified.duration_since(SystemTime::UNIX_EPOCH).ok()?)))
     }
 
     fn record(&self) -> PathBuf {

@@ -15,7 +15,7 @@ use tokio::task::spawn_blocking;
 
 pub use self::caches::{CacheForm, CacheKey, CacheOwner, CacheTop, Caches, ListedCache, NotKept, Promotion};
 pub use self::eviction::Reach;
-pub use self::history::{EndedCheck, History, RunDir};
+pub use self::history::{CheckSummary, CommitSummary, EndedCheck, History, Index, KeptChecks, RunDir};
 use crate::util::{self, host_failure};
 
 pub const FOLDERS: [&str; 4] = ["work", "mirrors", "caches", "runs"];

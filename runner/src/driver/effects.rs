@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use knotless_core::check::{Check, LogRef};
+use knotless_core::check::{Check, LogRef, Relations};
 use knotless_core::claims::Claims;
 use knotless_core::engine::{ChecksUpdate, Delivery, Input, LogsUpdate, Permit, Pushed};
 use knotless_core::oid::Oid;
@@ -16,10 +16,11 @@ use tracing::warn;
 
 use super::metrics;
 use super::repository::Repository;
-use crate::disk::EndedCheck;
+use crate::disk::{CommitSummary, EndedCheck};
 use crate::git::{PUSH_WITHIN, Patience};
 use crate::records::OwnRecords;
 use crate::run::log;
+use crate::status::CommitSource;
 
 pub async fn look(repository: Arc<Repository>) -> Input {
     Input::Looked(repository.look().await.map_err(one_line))
@@ -81,25 +82,32 @@ pub async fn report(repository: Arc<Repository>, channel: Channel, report: Box<R
     Input::Reported(channel, delivery)
 }
 
-pub async fn close(repository: Arc<Repository>, check: Box<Check>) -> Input {
+pub async fn close(repository: Arc<Repository>, check: Box<Check>, relations: Relations) -> Input {
     let id = check.id.clone();
-    let closed = tokio::task::spawn_blocking(move || close_now(&repository, *check));
+    let has_page = repository.runner.flags.listen.is_some();
+    let commit = if has_page { repository.describe(&id.target.commit).await } else { None };
+    let closed = tokio::task::spawn_blocking(move || close_now(&repository, *check, relations, commit));
     Input::Closed(id, closed.await.ok().flatten())
 }
 
-fn close_now(repository: &Repository, check: Check) -> Option<LogRef> {
+fn close_now(
+    repository: &Repository,
+    check: Check,
+    relations: Relations,
+    commit: Option<CommitSummary>,
+) -> Option<LogRef> {
     let name = &repository.name;
     let dir = repository.run_dir(&check.id);
+    let ended = Some(dir.end_time(&check));
     if let Err(error) = dir.create().and_then(|()| log::sign_off(&dir.log(), &check)) {
         warn!("{name}: cannot end the log of {}: {error}", check.id);
     }
     let log = OwnRecords::describe_log(&check, &dir.log()).ok().filter(|log| log.bytes > 0);
 
-    let ended = EndedCheck { repository: name.clone(), check };
-    if let Err(error) = dir.keep(&ended) {
+    let ended = EndedCheck { repository: name.clone(), check, ended, relations, commit };
+    if let Err(error) = repository.runner.context.disk.history.keep(&ended) {
         warn!("{name}: cannot keep {} for the status page: {error}", ended.check.id);
     }
-    // Last, since the count tells the status page that the history has changed.
     repository.runner.metrics.send_modify(|metrics| metrics::count_ended(metrics, &ended.check));
     log
 }

@@ -2,6 +2,7 @@
 
 mod answers;
 mod checkpoint;
+mod commits;
 mod disk_gauge;
 mod effects;
 mod metrics;

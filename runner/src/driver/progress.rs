@@ -1,6 +1,5 @@
 //! Telling the engine how a run is getting on, and asking it before the run may deploy.
 
-use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use tokio::sync::{Notify, mpsc, watch};
 
 use super::checkpoint::{Checkpoint, Keeper};
 use super::metrics;
+use crate::disk::RunDir;
 use crate::run::log::Log;
 use crate::run::{CacheUse, RunReporter, Standing};
 use crate::status::metrics::Metrics;
@@ -24,7 +24,7 @@ const LOG_TICK: Duration = Duration::from_millis(500);
 /// Sends one message for any number of changes.
 pub struct ProgressFeed {
     pub check: Mutex<Check>,
-    log: PathBuf,
+    dir: RunDir,
     /// Unless the run cannot outlive the runner.
     pub keeper: Option<Keeper>,
     inbox: mpsc::UnboundedSender<Input>,
@@ -33,23 +33,28 @@ pub struct ProgressFeed {
 }
 
 impl ProgressFeed {
-    pub fn new(check: Check, log: PathBuf, keeper: Option<Keeper>, inbox: mpsc::UnboundedSender<Input>) -> Self {
-        Self { check: Mutex::new(check), log, keeper, inbox, changed: Notify::new(), sent: Mutex::default() }
+    pub fn new(check: Check, dir: RunDir, keeper: Option<Keeper>, inbox: mpsc::UnboundedSender<Input>) -> Self {
+        Self { check: Mutex::new(check), dir, keeper, inbox, changed: Notify::new(), sent: Mutex::default() }
     }
 
     pub async fn keep_sending<T>(&self) -> T {
         loop {
-            let _ = tokio::time::timeout(LOG_TICK, self.changed.notified()).await;
+            if tokio::time::timeout(LOG_TICK, self.changed.notified()).await.is_err() {
+                self.dir.mark_alive();
+            }
             self.send();
         }
     }
 
     /// Unless nothing has changed.
     pub fn send(&self) {
-        let Check { id, status, reason, timeline, steps, artifacts, unguarded, .. } = lock(&self.check).clone();
-        let log_bytes =
-            self.keeper.as_ref().map_or_else(|| self.log.metadata().map_or(0, |file| file.len()), Keeper::log_bytes);
-        let progress = Progress { status, reason, timeline, steps, artifacts, has_no_secrets: unguarded, log_bytes };
+        let Check { id, status, reason, timeline, steps, stop, artifacts, unguarded, .. } = lock(&self.check).clone();
+        let log_bytes = self
+            .keeper
+            .as_ref()
+            .map_or_else(|| self.dir.log().metadata().map_or(0, |file| file.len()), Keeper::log_bytes);
+        let progress =
+            Progress { status, reason, timeline, steps, stop, artifacts, has_no_secrets: unguarded, log_bytes };
 
         if lock(&self.sent).replace(progress.clone()).as_ref() != Some(&progress) {
             let _ = self.inbox.send(Input::Progress(id, Box::new(progress)));

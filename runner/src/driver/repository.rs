@@ -7,10 +7,12 @@ use anyhow::Result;
 use knotless_core::cause::Cause;
 use knotless_core::check::CheckId;
 use knotless_core::engine::{Look, RepoStatus, SecretScope, Settings};
+use knotless_core::record::PageAddress;
 use knotless_core::text::shell_word;
 use notify::{RecommendedWatcher, RecursiveMode};
 use tokio::sync::{Notify, watch};
 
+use super::commits::RecentCommits;
 use super::runner::Runner;
 use crate::disk::RunDir;
 use crate::mirror::{Mirror, Owner};
@@ -29,6 +31,7 @@ pub struct Repository {
     pub status: watch::Sender<Arc<RepoStatus>>,
     /// Held while its engine is at work, for the watchdog to see.
     pub deciding: Mutex<()>,
+    pub commits: RecentCommits,
     last_look: Mutex<Option<(Fingerprint, Arc<Look>)>>,
 }
 
@@ -44,6 +47,7 @@ impl Repository {
             poke: Arc::default(),
             status: watch::Sender::default(),
             deciding: Mutex::default(),
+            commits: RecentCommits::default(),
             last_look: Mutex::default(),
         }
     }
@@ -60,8 +64,9 @@ impl Repository {
         self.runner.context.disk.history.of(&self.name, id)
     }
 
-    pub fn view(&self) -> RepoView {
-        RepoView { name: self.name.clone(), slug: self.remotes().code.slug(), latest: self.status.subscribe() }
+    pub fn view(self: &Arc<Self>) -> RepoView {
+        let (name, slug) = (self.name.clone(), self.remotes().code.slug());
+        RepoView { name, slug, latest: self.status.subscribe(), commits: self.clone() }
     }
 
     pub fn settings(&self) -> Settings {
@@ -82,6 +87,7 @@ impl Repository {
             is_local: remotes.records().is_local(),
             sandboxes_last: !self.runner.context.backend.runs_on_host(),
             channels: self.runner.reporter.channels(&remotes.code),
+            page: flags.public_url.clone().map(|url| PageAddress { url, repository: self.name.clone() }),
             pulls: flags.pulls,
             once: flags.once,
             batch_max: flags.batch_max.into(),

@@ -183,7 +183,7 @@ impl Run<'_> {
         let is_granted_nothing =
             spec.secrets.is_empty() && spec.resumed.as_ref().is_none_or(|resumed| resumed.grant_failure.is_none());
         let check = Check { unguarded: is_granted_nothing, ..check };
-        let feed = ProgressFeed::new(check, dir.log(), keeper, inbox.clone());
+        let feed = ProgressFeed::new(check, dir, keeper, inbox.clone());
         let mut reporter =
             EngineReporter { feed: &feed, sandbox: &spec.sandbox, log, answers, metrics: &runner.metrics };
         let mut keeping = pin!(OptionFuture::from(feed.keeper.as_ref().map(Keeper::keep)));

@@ -159,7 +159,7 @@ impl RepoTask {
                 self.spawn(effects::append(repository, parent, actions, id))
             }
             Effect::Land(batch, permit) => self.spawn(effects::land(repository, batch, permit)),
-            Effect::Close(check) => self.spawn(effects::close(repository, check)),
+            Effect::Close(check, relations) => self.spawn(effects::close(repository, check, relations)),
             Effect::Report(channel, report) => self.spawn(effects::report(repository, channel, report)),
             Effect::Start(order) => {
                 let id = order.check.clone();

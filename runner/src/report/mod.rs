@@ -59,7 +59,7 @@ impl Reporter {
     }
 
     fn url(&self, repository: &Remote, check: Option<&CheckId>) -> Option<String> {
-        let page = check.map(|id| format!("checks/{}", History::name(&repository.to_string(), id)));
-        Some(format!("{}/{}", self.public_url.as_ref()?, page.unwrap_or_default()))
+        let base = self.public_url.as_ref()?;
+        Some(check.map_or_else(|| format!("{base}/"), |id| History::address(base, &repository.to_string(), id)))
     }
 }

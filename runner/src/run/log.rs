@@ -131,7 +131,7 @@ impl Log {
             );
             file.write_all(marker.as_bytes())?;
             for offset in
-                check.steps.iter_mut().filter_map(|step| step.log_offset.as_mut()).filter(|at| **at > head_size)
+                check.steps_and_stop_mut().filter_map(|step| step.log_offset.as_mut()).filter(|at| **at > head_size)
             {
                 *offset = offset.saturating_sub(dropped).max(head_size) + marker.len() as u64;
             }

@@ -199,7 +199,9 @@ impl<'a> Run<'a> {
         }
 
         let Some(Step { name, .. }) = steps.get(index) else {
-            self.note("stop");
+            let log_offset = Some(self.note("stop"));
+            let stop = StepResult { name: "stop".to_owned(), status: StepStatus::Running, duration_ms: 0, log_offset };
+            self.reporter.update(&mut |check| check.stop = Some(Box::new(stop.clone())));
             self.set_reason(Status::Running, "running `stop`");
             return Ok(());
         };
@@ -329,10 +331,16 @@ impl<'a> Run<'a> {
             Ending::Signal(signal) => Some(format!("was killed by signal {signal}")),
             Ending::TimedOut | Ending::Cancelled => Some(format!("timed out after {}", show_duration(STOP_WITHIN))),
         };
-        if let Some(trouble) = trouble {
+        if let Some(trouble) = &trouble {
             self.note(&format!("stop {trouble}, which does not change the result"));
         }
-        self.end_phase(Phase::Stop);
+        let took = self.end_phase(Phase::Stop);
+        self.reporter.update(&mut |check| {
+            if let Some(stop) = &mut check.stop {
+                stop.status = if trouble.is_some() { StepStatus::Failure } else { StepStatus::Success };
+                stop.duration_ms = time::millis(took);
+            }
+        });
         self.standing.stage = Stage::Artifacts;
     }
 

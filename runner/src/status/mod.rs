@@ -3,17 +3,20 @@
 pub mod metrics;
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use knotless_core::check::CheckId;
 use knotless_core::engine::{Life, RepoStatus};
+use knotless_core::oid::Oid;
 use tokio::sync::watch;
 
 use self::metrics::Metrics;
-use crate::disk::{Disk, EndedCheck, RunDir};
+use crate::disk::{CommitSummary, Disk, EndedCheck, Index, KeptChecks, RunDir};
 use crate::executor::Executor;
 use crate::executor::kubernetes::Cluster;
+use crate::util::lock;
 
 /// It offers no way to change anything.
 pub struct RunnerStatus {
@@ -22,6 +25,7 @@ pub struct RunnerStatus {
     metrics: watch::Receiver<Metrics>,
     life: watch::Receiver<Life>,
     disk: Arc<Disk>,
+    index: Mutex<Index>,
     cluster: Option<Arc<Cluster>>,
 }
 
@@ -40,6 +44,12 @@ pub struct RepoView {
     /// `owner/name`.
     pub slug: String,
     pub latest: watch::Receiver<Arc<RepoStatus>>,
+    pub commits: Arc<dyn CommitSource>,
+}
+
+pub trait CommitSource: Send + Sync {
+    /// `None` if the mirror cannot tell.
+    fn describe<'a>(&'a self, commit: &'a Oid) -> BoxFuture<'a, Option<CommitSummary>>;
 }
 
 pub struct DiskStatus {
@@ -86,7 +96,33 @@ impl RunnerStatus {
         disk: Arc<Disk>,
         cluster: Option<Arc<Cluster>>,
     ) -> Self {
-        Self { settings, repositories, metrics, life, disk, cluster }
+        let index = Mutex::new(Index::new(&disk.history));
+        Self { settings, repositories, metrics, life, disk, index, cluster }
+    }
+
+    /// By repository.
+    pub fn statuses(&self) -> Vec<(&str, Arc<RepoStatus>)> {
+        self.repositories.iter().map(|watched| (watched.name.as_str(), watched.status())).collect()
+    }
+
+    pub fn watched(&self, repository: &str) -> Option<&RepoView> {
+        self.repositories.iter().find(|watched| watched.name == repository)
+    }
+
+    /// `owner/name`, where the repository is still watched and no other has the same.
+    pub fn short_name<'a>(&'a self, repository: &'a str) -> &'a str {
+        let is_unique = |slug: &&str| self.repositories.iter().filter(|other| other.slug == *slug).count() == 1;
+        self.watched(repository).map(|watched| watched.slug.as_str()).filter(is_unique).unwrap_or(repository)
+    }
+
+    /// The reverse of [`Self::short_name`].
+    pub fn full_name<'a>(&'a self, given: &'a str) -> &'a str {
+        let watched = self.watched(given).or_else(|| self.repositories.iter().find(|watched| watched.slug == given));
+        watched.map_or(given, |watched| &watched.name)
+    }
+
+    pub async fn describe(&self, repository: &str, commit: &Oid) -> Option<CommitSummary> {
+        self.watched(repository)?.commits.describe(commit).await
     }
 
     /// It starts nothing new, and exits once its runs have ended.
@@ -106,9 +142,9 @@ impl RunnerStatus {
         self.disk.history.named(name).map(RunFiles)
     }
 
-    /// Newest first.
-    pub fn ended(&self) -> impl Iterator<Item = EndedCheck> + use<> {
-        self.disk.history.ended()
+    /// The first call reads every record.
+    pub fn ended(&self) -> KeptChecks {
+        lock(&self.index).checks(&self.disk.history)
     }
 
     pub fn disk(&self) -> DiskStatus {

@@ -1,96 +1,133 @@
 //! A check's page.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use axum::extract::{Path, State};
-use axum::http::StatusCode;
-use axum::response::{Html, Response};
+use axum::response::Response;
 use knotless_core::text::{self, shell_word};
 use knotless_core::units::show_size;
 use maud::{Markup, html};
 
-use super::parts::{Page, ago, mark, reason, slug, subject, words};
-use super::survey::{self, ShownCheck};
-use super::{Site, log, timeline};
-use crate::status::RunnerStatus;
+use super::links::Links;
+use super::log::{LineNumber, WhichLine};
+use super::parts::{Page, Refusal, ago, badge, mark, words};
+use super::survey::{Survey, WholeCheck, is_of_workflow, latest_by_workflow};
+use super::{Asked, Site, log, pulls, rows, timeline};
+use crate::disk::CheckSummary;
 
-pub async fn page(State(site): State<Arc<Site>>, Path(name): Path<String>) -> Response {
-    let find = move |site: &Site| match survey::named(&site.runner, &name) {
-        Some(shown) => (StatusCode::OK, render(&site.runner, &shown)),
-        None => (StatusCode::NOT_FOUND, missing(&site.runner)),
+pub async fn page(State(site): State<Arc<Site>>, Path(name): Path<String>, asked: Asked<WhichLine>) -> Response {
+    let wanted = name.clone();
+    let found =
+        site.read(move |site| Ok((asked.0?.number()?, WholeCheck::named(&site.runner, &wanted).ok_or_else(missing)?)));
+    let (line, mut whole) = match found.await {
+        Ok(found) => found,
+        Err(refusal) => return Refusal::page(&refusal, Links::from_below(&site.runner)),
     };
-    site.render(find).await
+    if whole.commit.is_none() {
+        whole.commit = site.runner.describe(&whole.repository, &whole.check.id.target.commit).await;
+    }
+    site.render(move |site| render(Links::from_below(&site.runner), &name, &whole, line)).await
 }
 
-fn render(runner: &RunnerStatus, shown: &ShownCheck) -> Html<String> {
-    let (check, id) = (&shown.check, &shown.check.id);
-    let dir = runner.files_of(&shown.repository, id);
+fn missing() -> Refusal {
+    let why = "It has expired, or another runner ran it. `knotless-run checks` reads every runner's checks.";
+    Refusal::Missing("check", why.to_owned())
+}
+
+fn render(links: Links, name: &str, whole: &WholeCheck, line: Option<LineNumber>) -> Response {
+    let WholeCheck { repository, check, relations, .. } = whole;
+    let (id, survey) = (&check.id, Survey::of(links.runner));
+    let siblings: Vec<_> =
+        survey.checks().filter(|other| other.id.target == id.target && other.repository == *repository).collect();
+    let path = links.runner.files_of(repository, id).log();
+
     let content = html! {
-        h1 { (words(&id.workflow)) " " span class={ "badge " (check.status) } { (mark(check.status)) (check.status) } }
-        p.verdict { (reason(shown)) }
+        h1 { (words(&id.workflow)) " " (badge(check.status)) }
+        p.verdict { (words(&check.reason)) }
         p.facts {
-            span title=(text::line(&shown.repository, 400)) { (words(&slug(runner, &shown.repository))) }
-            span { (subject(&id.target)) }
-            code title=(id.target.commit) { (id.target.commit.short()) }
-            (ago(check.created))
+            (links.repository(repository))
+            span { (links.target(repository, &id.target, &relations.pulls)) }
+            span {
+                (links.commit(repository, &id.target.commit))
+                @if let Some(commit) = &whole.commit { " " (words(&commit.subject)) }
+            }
+            (ago(whole.ended.unwrap_or(check.created)))
         }
+        (pull_now(links, whole))
+        @if !relations.after.is_empty() { p.facts #after { "After" (earlier_workflows(links, whole, &siblings)) } }
         div.columns {
-            section #timeline { h2 { "Timeline" } (timeline::render(check)) }
             section #log {
-                h2 { "Log" @if dir.log().exists() { a href={ (shown.name()) "/log" } { "Raw" } } }
-                (log::render(&dir.log(), check, runner.settings.log_max))
-            }
-            div {
-                section #attempts { h2 { "Attempts" } (attempts(runner, shown)) }
-                @if let Some(size) = check.artifacts {
-                    section #artifacts { h2 { "Artifacts" } (artifacts(runner, shown, size)) }
-                }
-            }
-        }
-    };
-    let title = text::line(&format!("{}: {id}", check.status), 200);
-    Page { title: &title, root: "../", live: shown.stage.is_some() }.around(runner, content)
-}
-
-fn attempts(runner: &RunnerStatus, this: &ShownCheck) -> Markup {
-    html! {
-        ul.card {
-            @for shown in survey::attempts(runner, this) {
-                li {
-                    a.attempt href=(shown.name()) aria-current=[(shown.check.id == this.check.id).then_some("page")] {
-                        (mark(shown.check.status))
-                        span { "Attempt " (shown.check.id.attempt) }
-                        (ago(shown.check.created))
-                        span.reason { (reason(&shown)) }
+                h2 {
+                    "Log"
+                    @if path.exists() {
+                        a href={ (name) "/log" } title="With its escape codes" { "Raw" }
+                        a href={ (name) "/log.txt" } title="Without escape codes" { "Plain text" }
                     }
                 }
+                (log::render(&path, name, check, line, links.runner.settings.log_max))
+            }
+            section #timeline { h2 { "Timeline" } (timeline::render(check, whole.ended)) }
+            div {
+                section #attempts { h2 { "Attempts" } (attempts(links, whole, &siblings)) }
+                @if let Some(size) = check.artifacts {
+                    section #artifacts { h2 { "Artifacts" } (artifacts(links, name, size)) }
+                }
+            }
+        }
+    };
+    Page { title: &format!("{}: {id}", check.status), links, live: whole.may_change }.around(content)
+}
+
+/// A pull's check may have passed, and the pull have been ejected all the same.
+fn pull_now(links: Links, WholeCheck { repository, check, .. }: &WholeCheck) -> Markup {
+    let status = links.runner.watched(repository).map(|watched| watched.status()).unwrap_or_default();
+    html! {
+        @if let Some(pull) = check.id.target.pull.and_then(|number| status.pulls.get(&number)) {
+            p.facts #pull { span { (mark(pulls::state(pull))) " The pull: " (pulls::standing(links, repository, &status, pull)) } }
+        }
+    }
+}
+
+/// One that another runner ran leads to the commit's page.
+fn earlier_workflows(links: Links, whole: &WholeCheck, siblings: &[&CheckSummary]) -> Markup {
+    let after = &whole.relations.after;
+    let commit = links.to_commit(&whole.repository, &whole.check.id.target.commit);
+    let known = siblings.iter().copied().filter(|other| after.iter().any(|name| is_of_workflow(other, name)));
+    let known = latest_by_workflow(known);
+    html! {
+        @if !known.is_empty() { (rows::chips(links, &known, &commit)) }
+        @for name in after.iter().filter(|name| !known.iter().any(|other| is_of_workflow(other, name))) {
+            a href=(commit) { (words(name)) }
+        }
+    }
+}
+
+fn attempts(links: Links, this: &WholeCheck, siblings: &[&CheckSummary]) -> Markup {
+    let id = &this.check.id;
+    let mut attempts: Vec<_> = siblings.iter().filter(|other| other.id.workflow == id.workflow).collect();
+    attempts.sort_by_key(|other| Reverse(other.id.attempt));
+    html! {
+        ul.card {
+            @for other in attempts {
+                li.row.attempt data-key=(other.name) aria-current=[(other.id == *id).then_some("page")] {
+                    (mark(other.status))
+                    a.name href=(links.to_check(&other.name)) { "Attempt " (other.id.attempt) }
+                    (ago(other.ended.unwrap_or(other.created)))
+                    span.reason { (words(&other.reason)) }
+                }
             }
         }
     }
 }
 
-fn artifacts(runner: &RunnerStatus, shown: &ShownCheck, size: u64) -> Markup {
-    let id = &shown.check.id;
-    let command = format!(
-        "knotless-run artifacts {} --commit {} --workflow {} --state-dir {}",
-        shell_word(&shown.repository),
-        id.target.commit.short(),
-        shell_word(&id.workflow),
-        shell_word(&runner.settings.state_dir.to_string_lossy()),
-    );
+fn artifacts(links: Links, name: &str, size: u64) -> Markup {
+    let state_dir = shell_word(&links.runner.settings.state_dir.to_string_lossy());
     html! {
         div.card.padded {
-            p { a href={ (shown.name()) "/artifacts.tar.zst" } { "artifacts.tar.zst" } " " span.quiet { (show_size(size)) } }
-            p.quiet { "On the runner's host, this lists the latest attempt's files. Add " code { "--out DIR" } " to extract them." }
-            code.command { (text::block(&command)) }
+            p { a href={ (name) "/artifacts.tar.zst" } { "artifacts.tar.zst" } " " span.quiet { (show_size(size)) } }
+            p.quiet { "On the runner's host, this lists the files. Add " code { "--out DIR" } " to extract them." }
+            code.command { "knotless-run artifacts --check " (name) " --state-dir " (text::block(&state_dir)) }
         }
     }
-}
-
-fn missing(runner: &RunnerStatus) -> Html<String> {
-    let content = html! {
-        h1 { "No such check" }
-        p { "It has expired, or another runner ran it. " code { "knotless-run checks" } " reads every runner's checks." }
-    };
-    Page { title: "No such check", root: "../", live: false }.around(runner, content)
 }

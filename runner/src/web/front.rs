@@ -1,55 +1,71 @@
-//! The front page: what runs, what waits and why, the merge queues, and what has ended.
+//! The front page: the default branches, what runs, what waits and why, the merge queues, and what has ended.
 
 use std::sync::Arc;
 
 use axum::extract::State;
-use axum::response::{Html, Response};
+use axum::response::Response;
+use futures::future::join_all;
 use knotless_core::board::Stage;
-use knotless_core::check::{Event, Status};
-use knotless_core::engine::{QueueRow, QueueStatus};
-use knotless_core::oid::short_ref;
+use knotless_core::check::Status;
 use knotless_core::units::{show_duration, show_size};
 use maud::{Markup, html};
 
-use super::parts::{Page, ago, mark, reason, slug, subject, words};
-use super::survey::ShownCheck;
-use super::{Site, health};
+use super::branch::DefaultBranch;
+use super::filter::Search;
+use super::links::Links;
+use super::paging::PER_PAGE;
+use super::parts::{Page, words};
+use super::survey::Survey;
+use super::{Site, health, outcomes, queues, rows};
 use crate::status::{DiskStatus, RepoView, RunnerStatus};
 
-/// In any one list.
-const MAX_ROWS: usize = 100;
+const MAX_PENDING: usize = 100;
 
 pub async fn page(State(site): State<Arc<Site>>) -> Response {
-    site.render(render).await
+    let branches = join_all(site.runner.repositories.iter().map(DefaultBranch::of)).await;
+    site.render(move |site| render(&site.runner, &branches)).await
 }
 
-fn render(site: &Site) -> Html<String> {
-    let runner = &site.runner;
-    let (pending, ended) = site.recent.survey(runner);
-    let (running, waiting): (Vec<_>, Vec<_>) = pending.iter().partition(|shown| shown.check.status == Status::Running);
-    let names: Vec<_> = runner.repositories.iter().map(|repository| &repository.slug).collect();
+fn render(runner: &RunnerStatus, branches: &[DefaultBranch]) -> Response {
+    let (links, survey) = (Links::from_top(runner), Survey::of(runner));
+    let pending = |status: Status, when_empty| {
+        let checks: Vec<_> = survey.pending().filter(|check| check.status == status).collect();
+        let all = links.to_search(&Search { status: status.to_string(), ..Search::default() });
+        rows::first_of(links, &checks, MAX_PENDING, &all, when_empty)
+    };
+    let ended: Vec<_> = survey.checks().filter(|check| check.ended.is_some()).collect();
     let content = html! {
-        h1 { @if let [name] = &names[..] { (words(name)) } @else { (names.len()) " repositories" } }
+        h1 {
+            @if let [only] = &runner.repositories[..] { (words(&only.slug)) }
+            @else { (runner.repositories.len()) " repositories" }
+        }
         div #troubles {
             @if runner.is_draining() { p.trouble { (health::DRAINING) } }
             @for trouble in health::troubles(runner) { p.trouble { (words(&trouble)) } }
         }
-        (figures(runner, &pending))
-        section #running { (list(runner, "Running", &running, "Nothing is running.")) }
-        section #waiting { (list(runner, "Waiting", &waiting, "Nothing is waiting.")) }
-        div #queues { @for repository in &runner.repositories { (queues(runner, repository, pending.iter().chain(&ended))) } }
-        section #recent { (list(runner, "Recent", &Vec::from_iter(&ended), "No check has ended yet.")) }
+        section #branches { ul.card { @for branch in branches { (branch.render(links, &survey)) } } }
+        (figures(runner))
+        section #running { h2 { "Running" } (pending(Status::Running, "Nothing is running.")) }
+        section #waiting { h2 { "Waiting" } (pending(Status::Queued, "Nothing is waiting.")) }
+        div #queues { @for repository in &runner.repositories { (queues::render(links, repository, &survey)) } }
+        (outcomes::recent(links))
+        section #recent {
+            h2 { "Recent" a href=(links.to("checks")) { "Find a check" } }
+            (rows::first_of(links, &ended, PER_PAGE, &links.to("checks"), "No check has ended yet."))
+        }
     };
-    Page { title: &runner.settings.name, root: "./", live: true }.around(runner, content)
+    Page { title: &runner.settings.name, links, live: true }.around(content)
 }
 
-fn figures(runner: &RunnerStatus, pending: &[ShownCheck]) -> Markup {
+fn figures(runner: &RunnerStatus) -> Markup {
     let figure = |name: &str, value: String, note: &str, alarming: bool| {
         html! { div.alarming[alarming] { dt { (name) } dd { b { (value) } " " span.quiet { (note) } } } }
     };
     let settings = &runner.settings;
     let cluster = runner.cluster();
-    let started = pending.iter().filter(|shown| shown.stage == Some(Stage::Started)).count();
+    let started =
+        |repository: &RepoView| repository.status().checks.iter().filter(|shown| shown.stage == Stage::Started).count();
+    let started: usize = runner.repositories.iter().map(started).sum();
     let DiskStatus { free, floor } = runner.disk();
     html! {
         dl.figures {
@@ -67,76 +83,4 @@ fn figures(runner: &RunnerStatus, pending: &[ShownCheck]) -> Markup {
             }
         }
     }
-}
-
-fn list(runner: &RunnerStatus, title: &str, checks: &[&ShownCheck], when_empty: &str) -> Markup {
-    html! {
-        h2 { (title) }
-        ul.card {
-            @for shown in checks.iter().take(MAX_ROWS) { li { (row(runner, shown)) } }
-            @if checks.is_empty() { li.note { (when_empty) } }
-            (overflow(checks.len()))
-        }
-    }
-}
-
-fn row(runner: &RunnerStatus, shown: &ShownCheck) -> Markup {
-    let id = &shown.check.id;
-    let is_implied = matches!(&runner.repositories[..], [only] if only.name == shown.repository);
-    html! {
-        a.check href={ "checks/" (shown.name()) } {
-            (mark(shown.check.status))
-            span.name { b { (words(&id.workflow)) } @if id.attempt > 1 { span.quiet { " attempt " (id.attempt) } } }
-            span.subject {
-                @if !is_implied { span.quiet { (words(&slug(runner, &shown.repository))) } " " }
-                (subject(&id.target))
-            }
-            code.quiet { (id.target.commit.short()) }
-            span.reason { (reason(shown)) }
-            (ago(shown.check.created))
-        }
-    }
-}
-
-fn queues<'a>(
-    runner: &RunnerStatus,
-    repository: &RepoView,
-    checks: impl Iterator<Item = &'a ShownCheck> + Clone,
-) -> Markup {
-    let status = repository.status();
-    let batches =
-        checks.filter(|shown| shown.repository == repository.name && shown.check.id.target.event == Event::Batch);
-    html! {
-        @for QueueStatus { base, batch, rows, pause } in &status.queues {
-            section {
-                h2 {
-                    "Merge queue of " (words(short_ref(base)))
-                    @if runner.repositories.len() > 1 { " " span.quiet { (words(&repository.slug)) } }
-                }
-                ul.card {
-                    @if let Some(why) = pause { li.paused { "Paused: " (words(why)) } }
-                    @if let Some(batch) = batch {
-                        li.batch {
-                            span { "Batch " code { (batch.commit.short()) } " on " code { (batch.base.short()) } }
-                            @for shown in batches.clone().filter(|shown| shown.check.id.target.commit == batch.commit) {
-                                a href={ "checks/" (shown.name()) } { (mark(shown.check.status)) (words(&shown.check.id.workflow)) }
-                            }
-                        }
-                    }
-                    @for (place, QueueRow { entry, title, waits }) in (1..).zip(rows).take(MAX_ROWS) {
-                        li.entry.batched[batch.as_ref().is_some_and(|batch| batch.members.contains(entry))] {
-                            span.quiet { (place) }
-                            span { b { "#" (entry.pull) } " " (words(title)) }
-                            span.reason { (waits) }
-                        }
-                    }
-                    (overflow(rows.len()))
-                }
-            }
-        }
-    }
-}
-
-fn overflow(rows: usize) -> Markup {
-    html! { @if rows > MAX_ROWS { li.note { "and " (rows - MAX_ROWS) " more" } } }
 }

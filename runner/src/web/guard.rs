@@ -23,7 +23,7 @@ const PROTECTIONS: [(&str, &str); 5] = [
     (
         "content-security-policy",
         "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src 'self'; \
-         base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+         base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
     ),
     ("x-content-type-options", "nosniff"),
     ("cross-origin-resource-policy", "same-origin"),
@@ -62,7 +62,9 @@ pub async fn admit(State(guard): State<Arc<Guard>>, request: Request, next: Next
             (StatusCode::UNAUTHORIZED, "only /poke is served, with the token of --poke-token-file\n").into_response()
         }
         Readers::Token(hash) if !has(hash) => {
-            let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"knotless-run\"")];
+            // For Basic a browser would open its dialog at each of a page's updates, and hide the answer meanwhile.
+            let scheme = if headers.contains_key("x-requested-with") { "Bearer" } else { "Basic" };
+            let challenge = [(header::WWW_AUTHENTICATE, format!("{scheme} realm=\"knotless-run\""))];
             let why = "give the token of --listen-token-file, as a Bearer token or as the password\n";
             (StatusCode::UNAUTHORIZED, challenge, why).into_response()
         }

@@ -1,72 +1,123 @@
-//! A log as one fold for each step. However long it is, only a bounded part of it is read.
+//! A log as one fold for each step. However long it is, only a bounded part of it is shown.
+
+mod excerpt;
+mod lines;
 
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use knotless_core::check::{Check, StepStatus};
-use knotless_core::units::show_size;
+use knotless_core::check::{Check, StepResult, StepStatus};
 use maud::{Markup, html};
+use serde::Deserialize;
 
-use super::paint::paint;
-use super::parts::{duration, mark, words};
+use self::excerpt::Excerpt;
+pub use self::lines::{LineNumber, Lines};
+use super::filter::filled;
+use super::parts::{Refusal, duration, mark, number, words};
 
-/// The bytes shown of the fold that is open, and again of all the others together.
+/// About the bytes of HTML for the fold that is open, and again for all the others together.
 const BUDGET: u64 = 256 << 10;
-/// How far to look for the end of a line at which to cut.
-const LINE: usize = 1024;
 
-pub fn render(path: &Path, check: &Check, log_max: u64) -> Markup {
+#[derive(Deserialize)]
+pub struct WhichLine {
+    #[serde(default)]
+    line: String,
+}
+
+impl WhichLine {
+    pub fn number(&self) -> Result<Option<LineNumber>, Refusal> {
+        filled(&self.line).map(|given| number("line", given)).transpose()
+    }
+}
+
+struct Fold<'a> {
+    id: String,
+    /// The set-up has none.
+    step: Option<&'a StepResult>,
+    lines: Range<LineNumber>,
+    /// To show it whole.
+    cost: u64,
+}
+
+/// `name` is the check's. With `linked`, the log opens at that line.
+pub fn render(path: &Path, name: &str, check: &Check, linked: Option<LineNumber>, log_max: u64) -> Markup {
     let note = |text: &str| html! { div.card { p.note { (text) } } };
-    match File::open(path).and_then(|file| folds(&file, check, log_max)) {
-        Ok(folds) => folds,
+    match File::open(path).and_then(|file| card(&Lines::count(&file)?, name, check, linked, log_max)) {
+        Ok(card) => card,
         Err(error) if error.kind() == io::ErrorKind::NotFound => note("There is no output here yet."),
         Err(error) => note(&format!("The log cannot be read: {error}")),
     }
 }
 
-fn folds(file: &File, check: &Check, log_max: u64) -> io::Result<Markup> {
-    let length = file.metadata()?.len();
-    let (ranges, focus) = (ranges(check.steps.iter().map(|step| step.log_offset), length), focus(check));
-    let others = (0..).zip(&ranges).filter(|(number, _)| *number != focus).map(|(_, range)| range.end - range.start);
+fn card(log: &Lines, name: &str, check: &Check, linked: Option<LineNumber>, log_max: u64) -> io::Result<Markup> {
+    let folds = folds(log, check)?;
+    let with_link = linked.and_then(|line| folds.iter().position(|fold| fold.lines.contains(&line)));
+    let focus = with_link.unwrap_or_else(|| focus(check));
+    let others = folds.iter().enumerate().filter(|(number, _)| *number != focus).map(|(_, fold)| fold.cost);
     let share = fair_share(others.collect(), BUDGET);
     Ok(html! {
-        div.card {
-            @for (number, range) in ranges.into_iter().enumerate() {
-                @let (step, open) = (number.checked_sub(1).map(|index| &check.steps[index]), number == focus);
-                details open[open] data-focus[open] {
-                    summary {
-                        @if let Some(step) = step {
-                            (mark(step.status))
-                            span.name { (words(&step.name)) }
-                            span.took {
-                                @match step.status {
-                                    StepStatus::Success | StepStatus::Failure => (duration(step.duration_ms)),
-                                    status => (status),
-                                }
-                            }
-                        } @else {
-                            span.mark {} span.name.quiet { "Set-up" }
-                        }
-                    }
-                    div.output id={ "step-" (number) } tabindex="0" {
-                        pre { code { (excerpt(file, range, if open { BUDGET } else { share })?) } }
-                    }
+        @if let (Some(line), None) = (linked, with_link) {
+            p.trouble #no-line { "There is no line " (line) ": the log has " (log.last()) "." }
+        }
+        div.card #folds .long[log.last() > 99_999] {
+            @for (number, fold) in folds.into_iter().enumerate() {
+                @let open = number == focus;
+                @let excerpt = Excerpt::choose(log, fold.lines, linked, if open { BUDGET } else { share })?;
+                details open[open] data-focus[open] data-key=(fold.id) {
+                    (summary(fold.step))
+                    div.output id=(fold.id) tabindex="0" { pre { code { (excerpt.render(name)?) } } }
                 }
             }
-            @if !check.status.has_ended() && length >= log_max / 2 {
+            @if !check.status.has_ended() && log.bytes() >= log_max / 2 {
                 p.note { "The log has passed half of --log-max. Its end is shown when the run ends." }
             }
         }
     })
 }
 
+fn summary(step: Option<&StepResult>) -> Markup {
+    let Some(step) = step else { return html! { summary { span.mark {} span.name.quiet { "Set-up" } } } };
+    html! {
+        summary {
+            (mark(step.status))
+            span.name { (words(&step.name)) }
+            span.took {
+                @match step.status {
+                    StepStatus::Success | StepStatus::Failure => (duration(step.duration_ms)),
+                    status => (status),
+                }
+            }
+        }
+    }
+}
+
+/// Each step and then `stop`, with the id of its fold.
+pub fn steps(check: &Check) -> impl Iterator<Item = (String, &StepResult)> {
+    let steps = (1..).zip(&check.steps).map(|(number, step)| (format!("step-{number}"), step));
+    steps.chain(check.stop.as_deref().map(|stop| ("stop".to_owned(), stop)))
+}
+
+fn folds<'a>(log: &Lines, check: &'a Check) -> io::Result<Vec<Fold<'a>>> {
+    let offsets: Vec<_> = steps(check).map(|(_, step)| step.log_offset).collect();
+    let named = [("step-0".to_owned(), None)].into_iter().chain(steps(check).map(|(id, step)| (id, Some(step))));
+    let fold = |((id, step), bytes): (_, Range<u64>)| {
+        let lines = log.number_at(bytes.start)?..log.number_at(bytes.end)?;
+        Ok(Fold { id, step, cost: excerpt::cost(lines.end - lines.start, bytes.end - bytes.start), lines })
+    };
+    named.zip(ranges(offsets.into_iter(), log.bytes())).map(fold).collect()
+}
+
 /// The fold that is open at first: the step that failed or is running, or else the last that ran. 0 is the set-up.
 fn focus(check: &Check) -> usize {
-    let ran = |status| !matches!(status, StepStatus::Queued | StepStatus::Skipped);
-    check.steps.iter().rposition(|step| ran(step.status)).map_or(0, |index| index + 1)
+    let last = check.steps.iter().rposition(|step| !matches!(step.status, StepStatus::Queued | StepStatus::Skipped));
+    let have_passed = last.is_none_or(|last| check.steps[last].status == StepStatus::Success);
+    match check.stop.as_ref().map(|stop| stop.status) {
+        // Its own failure is not the check's, but the run may have been cut off in it.
+        Some(StepStatus::Running | StepStatus::Error | StepStatus::Cancelled) if have_passed => check.steps.len() + 1,
+        _ => last.map_or(0, |index| index + 1),
+    }
 }
 
 /// The set-up's part of the log, then each step's. A step that has not begun has an empty one.
@@ -95,27 +146,8 @@ fn fair_share(mut lengths: Vec<u64>, mut budget: u64) -> u64 {
     u64::MAX
 }
 
-/// All of a part or, over `limit`, its start and its end. The end gets more, since a failure is told there.
-fn excerpt(file: &File, Range { start, end }: Range<u64>, limit: u64) -> io::Result<Markup> {
-    let read = |from: u64, count: u64| {
-        let mut bytes = vec![0; count as usize];
-        file.read_exact_at(&mut bytes, from).map(|()| bytes)
-    };
-    if end - start <= limit {
-        return Ok(paint(&read(start, end - start)?));
-    }
-    let (head, tail) = (read(start, limit / 4)?, read(end - limit / 4 * 3, limit / 4 * 3)?);
-    let is_break = |byte: &u8| *byte == b'\n';
-    let head = &head[..head.len() - head.iter().rev().take(LINE).position(is_break).unwrap_or(0)];
-    let tail = &tail[tail.iter().take(LINE).position(is_break).map_or(0, |at| at + 1)..];
-    let left_out = show_size(end - start - (head.len() + tail.len()) as u64);
-    Ok(html! { (paint(head)) span.gap { (left_out) " more is in the raw log" } (paint(tail)) })
-}
-
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
-
     use super::*;
 
     #[test]
@@ -132,13 +164,5 @@ mod tests {
     fn short_parts_leave_their_share_to_the_long() {
         assert_eq!(fair_share(vec![900, 10, 500, 0], 100), 45);
         assert_eq!(fair_share(vec![60, 10], 100), u64::MAX);
-    }
-
-    #[test]
-    fn a_long_part_is_cut_between_lines() {
-        let mut file = tempfile::tempfile().unwrap();
-        (100..200).for_each(|number| writeln!(file, "{number}").unwrap());
-        let shown = excerpt(&file, 0..400, 20).unwrap().into_string();
-        assert_eq!(shown, "100\n<span class=\"gap\">384 B more is in the raw log</span>197\n198\n199\n");
     }
 }

@@ -4,29 +4,35 @@ use maud::{Markup, PreEscaped, Render, html};
 
 use crate::ansi::{Filter, Piece};
 
-pub fn paint(output: &[u8]) -> Markup {
-    let (mut page, mut line, mut pen) = (String::new(), Line::new(), Pen::default());
-    let mut returned = false;
-    Filter::default().feed(output, |piece| match piece {
-        Piece::Style(numbers) => pen.apply(numbers),
-        Piece::Char('\r') => returned = true,
-        Piece::Char('\n') => {
-            write(&std::mem::take(&mut line), &mut page);
-            page.push('\n');
-        }
-        Piece::Char(c) => {
-            // A progress bar redraws its line, and only the last drawing is of use.
-            if std::mem::take(&mut returned) {
-                line.clear();
+/// Keeps its colour from one call to the next.
+#[derive(Default)]
+pub struct Painter(Pen);
+
+impl Painter {
+    pub fn paint(&mut self, output: &[u8]) -> Markup {
+        let (mut page, mut line, pen) = (String::new(), Line::new(), &mut self.0);
+        let mut returned = false;
+        Filter::default().feed(output, |piece| match piece {
+            Piece::Style(numbers) => pen.apply(numbers),
+            Piece::Char('\r') => returned = true,
+            Piece::Char('\n') => {
+                write(&std::mem::take(&mut line), &mut page);
+                page.push('\n');
             }
-            match line.last_mut() {
-                Some((last, text)) if *last == pen => text.push(c),
-                _ => line.push((pen, c.into())),
+            Piece::Char(c) => {
+                // A progress bar redraws its line, and only the last drawing is of use.
+                if std::mem::take(&mut returned) {
+                    line.clear();
+                }
+                match line.last_mut() {
+                    Some((last, text)) if last == pen => text.push(c),
+                    _ => line.push((*pen, c.into())),
+                }
             }
-        }
-    });
-    write(&line, &mut page);
-    PreEscaped(page)
+        });
+        write(&line, &mut page);
+        PreEscaped(page)
+    }
 }
 
 type Line = Vec<(Pen, String)>;
@@ -109,7 +115,7 @@ mod tests {
     use super::*;
 
     fn painted(output: &str) -> String {
-        paint(output.as_bytes()).into_string()
+        Painter::default().paint(output.as_bytes()).into_string()
     }
 
     #[test]

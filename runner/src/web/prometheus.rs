@@ -10,7 +10,7 @@ use knotless_core::check::Status;
 use knotless_core::oid::short_ref;
 use knotless_host::version::VERSION;
 
-use super::{Site, survey};
+use super::Site;
 use crate::status::RunnerStatus;
 use crate::status::metrics::Histogram;
 
@@ -57,14 +57,13 @@ fn counts(out: &mut Exposition, runner: &RunnerStatus) {
 }
 
 fn work(out: &mut Exposition, runner: &RunnerStatus) {
-    let board = survey::on_boards(runner, |_, check| !check.status.has_ended());
+    let statuses = runner.statuses();
     out.family("checks", "gauge", "Checks that have yet to end.");
     for status in [Status::Queued, Status::Running] {
-        let count = board.iter().filter(|shown| shown.check.status == status).count();
+        let boards = statuses.iter().flat_map(|(_, status)| &status.checks);
+        let count = boards.filter(|shown| shown.check.status == status).count();
         out.sample("", &[("status", &status.to_string())], count);
     }
-    let statuses: Vec<_> =
-        runner.repositories.iter().map(|repository| (&repository.name, repository.status())).collect();
     out.family("repository_up", "gauge", "Whether the repository can be read and its records written.");
     for (name, status) in &statuses {
         out.sample("", &[("repository", name)], u8::from(status.troubles.is_empty()));

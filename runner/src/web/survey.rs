@@ -2,112 +2,108 @@
 //!
 //! A check is kept in the history before it leaves its board, so a search that starts with the boards misses none.
 
-use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::cmp::Reverse;
+use std::collections::HashSet;
 
 use knotless_core::board::Stage;
-use knotless_core::check::{Check, CheckId};
+use knotless_core::check::{Check, Relations};
+use knotless_core::engine::BoardCheck;
+use knotless_core::time::Timestamp;
 
-use crate::disk::{EndedCheck, History};
+use crate::disk::{CheckSummary, CommitSummary, EndedCheck, History, KeptChecks};
 use crate::status::RunnerStatus;
-use crate::util::lock;
+use crate::util;
 
-const RECENT: usize = 40;
-/// How far a check's page looks for other attempts, in each direction.
-const NEARBY_ATTEMPTS: u32 = 20;
-/// Only expiry and eviction change the history behind the boards' back.
-const TRUSTED_FOR: Duration = Duration::from_secs(60);
-
-#[derive(Clone)]
-pub struct ShownCheck {
-    pub repository: String,
-    pub check: Check,
-    /// `None` once it has left its board.
-    pub stage: Option<Stage>,
+/// All of the runner's checks at one moment.
+pub struct Survey {
+    /// Those that the history does not tell of, newest first.
+    on_boards: Vec<CheckSummary>,
+    /// Kept under the name of one that is pending again, which takes a lost state.
+    outdated: HashSet<String>,
+    kept: KeptChecks,
 }
 
-impl ShownCheck {
-    pub fn name(&self) -> String {
-        History::name(&self.repository, &self.check.id)
-    }
-
-    fn is(&self, repository: &str, id: &CheckId) -> bool {
-        self.repository == repository && self.check.id == *id
-    }
-}
-
-impl From<EndedCheck> for ShownCheck {
-    fn from(EndedCheck { repository, check }: EndedCheck) -> Self {
-        Self { repository, check, stage: None }
-    }
-}
-
-pub fn on_boards(runner: &RunnerStatus, wanted: impl Fn(&str, &Check) -> bool) -> Vec<ShownCheck> {
-    let mut found = Vec::new();
-    for repository in &runner.repositories {
-        let name = &repository.name;
-        for (check, stage) in &repository.status().checks {
-            if *stage != Stage::Yielded && wanted(name, check) {
-                found.push(ShownCheck { repository: name.clone(), check: check.clone(), stage: Some(stage.clone()) });
+impl Survey {
+    pub fn of(runner: &RunnerStatus) -> Self {
+        let mut on_boards = Vec::new();
+        for repository in &runner.repositories {
+            for shown @ BoardCheck { check, relations, .. } in &repository.status().checks {
+                let name = History::name(&repository.name, &check.id);
+                let ended = check.status.has_ended().then(util::now);
+                let summary = CheckSummary::new(name, &repository.name, check, relations, ended);
+                on_boards.push(CheckSummary { reason: reason(shown), ..summary });
             }
         }
+
+        let kept = runner.ended();
+        let names: HashSet<_> = on_boards.iter().map(|check| &check.name).collect();
+        let mut outdated: HashSet<_> =
+            kept.iter().filter(|check| names.contains(&check.name)).map(|check| check.name.clone()).collect();
+        // Only the history knows when a check ended.
+        on_boards.retain(|check| check.ended.is_none() || !outdated.remove(&check.name));
+        on_boards.sort_by_key(|check| (check.ended.is_some(), Reverse(check.created)));
+        Self { on_boards, outdated, kept }
     }
-    found
+
+    /// Those that are pending, newest first, and then the others, by when they ended.
+    pub fn checks(&self) -> impl Iterator<Item = &CheckSummary> {
+        let kept = self.kept.iter().rev().map(|check| &**check);
+        self.on_boards.iter().chain(kept.filter(|check| !self.outdated.contains(&check.name)))
+    }
+
+    /// Oldest first.
+    pub fn pending(&self) -> impl Iterator<Item = &CheckSummary> {
+        self.on_boards.iter().rev().filter(|check| check.ended.is_none())
+    }
 }
 
-pub fn named(runner: &RunnerStatus, name: &str) -> Option<ShownCheck> {
-    let dir = runner.files_named(name)?;
-    on_boards(runner, |_, _| true)
-        .into_iter()
-        .find(|shown| shown.name() == name)
-        .or_else(|| dir.kept().map(ShownCheck::from))
+/// The latest of each workflow, in the order of their names.
+pub fn latest_by_workflow<'a>(checks: impl IntoIterator<Item = &'a CheckSummary>) -> Vec<&'a CheckSummary> {
+    let mut checks = Vec::from_iter(checks);
+    checks.sort_by_key(|check| (&check.id.workflow, Reverse((check.created, check.id.attempt))));
+    checks.dedup_by_key(|check| &check.id.workflow);
+    checks
 }
 
-/// The attempts at the same workflow and target, this one among them, latest first.
-pub fn attempts(runner: &RunnerStatus, ShownCheck { repository, check, .. }: &ShownCheck) -> Vec<ShownCheck> {
-    let board = on_boards(runner, |name, other| name == repository && other.id.target == check.id.target);
-    let find = |attempt| {
-        let id = CheckId { attempt, ..check.id.clone() };
-        let pending = board.iter().find(|shown| shown.is(repository, &id)).cloned();
-        pending.or_else(|| runner.files_of(repository, &id).kept().map(ShownCheck::from))
-    };
-    let this = check.id.attempt;
-    (this.saturating_sub(NEARBY_ATTEMPTS)..=this.saturating_add(NEARBY_ATTEMPTS)).rev().filter_map(find).collect()
+/// A workflow's name also means each cell of its matrix.
+pub fn is_of_workflow(check: &CheckSummary, name: &str) -> bool {
+    check.id.workflow.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with(" ("))
 }
 
-/// The newest part of the history. Finding it means dating every kept run, so that is done only after a change.
-#[derive(Default)]
-pub struct Recent(Mutex<Option<RecentChecks>>);
-
-struct RecentChecks {
-    made: Instant,
-    /// How many checks had ended, and which of those were still on a board.
-    epoch: (u64, Vec<CheckId>),
-    checks: Vec<ShownCheck>,
+/// All that is known of one check.
+pub struct WholeCheck {
+    pub repository: String,
+    pub check: Check,
+    pub relations: Relations,
+    /// Unless it is pending, or the first release kept it.
+    pub ended: Option<Timestamp>,
+    pub commit: Option<CommitSummary>,
+    /// It is still on its board.
+    pub may_change: bool,
 }
 
-impl Recent {
-    /// The checks that have yet to end, oldest first, and the latest that have, newest first.
-    pub fn survey(&self, runner: &RunnerStatus) -> (Vec<ShownCheck>, Vec<ShownCheck>) {
-        let count = runner.metrics().runs.values().sum();
-        let (mut ended, mut pending): (Vec<_>, Vec<_>) =
-            on_boards(runner, |_, _| true).into_iter().partition(|shown| shown.check.status.has_ended());
-        let epoch = (count, ended.iter().map(|shown| shown.check.id.clone()).collect());
-
-        let mut listing = lock(&self.0);
-        listing.take_if(|old| old.epoch != epoch || old.made.elapsed() > TRUSTED_FOR);
-        let listing = listing.get_or_insert_with(|| {
-            let checks = runner.ended().take(RECENT).map(ShownCheck::from).collect();
-            RecentChecks { made: Instant::now(), epoch, checks }
+impl WholeCheck {
+    pub fn named(runner: &RunnerStatus, name: &str) -> Option<Self> {
+        let on_board = runner.repositories.iter().find_map(|repository| {
+            let status = repository.status();
+            let found = status.checks.iter().find(|shown| History::name(&repository.name, &shown.check.id) == name)?;
+            Some((repository.name.clone(), found.clone()))
         });
-        let is_new =
-            |kept: &&ShownCheck| !pending.iter().chain(&ended).any(|shown| shown.is(&kept.repository, &kept.check.id));
-        let kept: Vec<_> = listing.checks.iter().filter(is_new).cloned().collect();
+        let kept = runner.files_named(name)?.kept();
 
-        ended.extend(kept);
-        ended.sort_by_key(|shown| std::cmp::Reverse(shown.check.created));
-        ended.truncate(RECENT);
-        pending.sort_by_key(|shown| shown.check.created);
-        (pending, ended)
+        let Some((repository, shown)) = on_board else {
+            let EndedCheck { repository, check, ended, relations, commit } = kept?;
+            return Some(Self { repository, check, relations, ended, commit, may_change: false });
+        };
+        let ended = kept.and_then(|kept| kept.ended).filter(|_| shown.check.status.has_ended());
+        let check = Check { reason: reason(&shown), ..shown.check };
+        Some(Self { repository, check, relations: shown.relations, ended, commit: None, may_change: true })
+    }
+}
+
+fn reason(shown: &BoardCheck) -> String {
+    match &shown.stage {
+        Stage::Elsewhere(runner) => format!("claimed by the runner {runner}"),
+        _ => shown.check.reason.clone(),
     }
 }

@@ -9,6 +9,7 @@ mod bulk;
 mod bytes;
 mod load;
 mod measure;
+mod page;
 mod steps;
 
 #[derive(Parser)]
@@ -35,6 +36,7 @@ enum Case {
     Crowd,
     Idle,
     History,
+    Page,
 }
 
 fn main() {
@@ -53,6 +55,7 @@ fn main() {
             Case::Crowd => load::crowd(),
             Case::Idle => load::idle(),
             Case::History => load::history(rounds),
+            Case::Page => page::long_history(rounds),
         }
     }
 }

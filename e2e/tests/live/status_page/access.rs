@@ -10,9 +10,9 @@ use e2e::{World, patience};
 
 use super::site::{ANY_PORT, Site};
 
-const TOKEN: &str = "only-an-example-for-tests";
+pub const TOKEN: &str = "only-an-example-for-tests";
 
-fn token_file(world: &World, text: &str) -> String {
+pub fn token_file(world: &World, text: &str) -> String {
     let path = world.root().join("token");
     fs::write(&path, text).unwrap();
     path.display().to_string()
@@ -47,8 +47,9 @@ fn with_a_token_nothing_is_answered_without_it() {
     let world = World::on_shell();
     let site = guarded(&world);
     let paths = ["/", "/checks/ab", "/checks/ab/log", "/checks/ab/artifacts.tar.zst", "/metrics", "/healthz", "/other"];
+    let paths = [&paths[..], &["/checks", "/checks/ab/log.txt", "/commits/ab", "/pulls", "/pulls/1"]].concat();
 
-    for (method, path) in paths.map(|path| ("GET", path)).into_iter().chain([("POST", "/poke")]) {
+    for (method, path) in paths.into_iter().map(|path| ("GET", path)).chain([("POST", "/poke")]) {
         for headers in [&[][..], &["Authorization: Bearer another-example-for-tests"]] {
             site.send(method, path, headers, b"").head.says(&["HTTP/1.1 401", "www-authenticate: Basic"]);
         }

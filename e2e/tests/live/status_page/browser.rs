@@ -48,6 +48,11 @@ impl Browser {
         self.wait_until("!window.left && document.readyState == 'complete'");
     }
 
+    pub fn resize(&mut self, width: u32, height: u32) {
+        let screen = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.call("Emulation.setDeviceMetricsOverride", screen);
+    }
+
     /// The expression's value, or null if it throws.
     #[track_caller]
     pub fn eval(&mut self, expression: &str) -> Value {

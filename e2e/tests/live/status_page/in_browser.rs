@@ -7,7 +7,7 @@ use super::MARKUP;
 use super::browser::Browser;
 use super::site::Site;
 
-const OPEN_FOLDS: &str = "[...document.querySelectorAll('details[open] .name')].map((name) => name.innerText)";
+pub const OPEN_FOLDS: &str = "[...document.querySelectorAll('details[open] .name')].map((name) => name.innerText)";
 
 #[test]
 fn a_reader_follows_a_run_live_to_its_failing_step() {
@@ -56,11 +56,10 @@ fn markup_stays_text_and_the_pages_fit_a_phone_in_the_dark_without_scripts() {
     let commit = world.push(&format!("<i>{long}"), [(".knotless/workflows/ci.yml", &*workflow)]);
     world.result(&commit, "ci").is("failure", &[MARKUP]);
     let mut browser = Browser::start(&world);
-    let phone = json!({"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": false});
-    browser.call("Emulation.setDeviceMetricsOverride", phone);
+    browser.resize(360, 740);
     browser.call("Emulation.setScriptExecutionDisabled", json!({"value": true}));
 
-    for path in ["/".to_owned(), site.newest_check()] {
+    for path in ["/".to_owned(), "/checks".to_owned(), format!("/commits/{commit}"), site.newest_check()] {
         site.get(&path).head.says(&["content-security-policy: default-src 'none'"]).lacks("unsafe");
         browser.open(&site.address, &path);
         let text = browser.eval("$('main').innerText");

@@ -14,6 +14,7 @@ pub struct Site {
 }
 
 pub struct Answer {
+    path: String,
     pub status: u16,
     pub head: Text,
     pub body: Text,
@@ -33,6 +34,11 @@ impl Site {
         Self { runner, address }
     }
 
+    /// For a body of unknown length, which HTTP/1.1 would send in chunks.
+    pub fn stream(&self, path: &str) -> Answer {
+        self.exchange(path, format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())
+    }
+
     pub fn get(&self, path: &str) -> Answer {
         self.send("GET", path, &[], b"")
     }
@@ -43,13 +49,17 @@ impl Site {
             request += &format!("Host: {}\r\n", self.address);
         }
         headers.iter().chain(&[""]).for_each(|header| request += &format!("{header}\r\n"));
+        self.exchange(path, &[request.as_bytes(), body].concat())
+    }
+
+    fn exchange(&self, path: &str, request: &[u8]) -> Answer {
         let (mut stream, mut answer) = (TcpStream::connect(&self.address).unwrap(), Vec::new());
         stream.set_read_timeout(Some(patience())).unwrap();
-        stream.write_all(&[request.as_bytes(), body].concat()).unwrap();
+        stream.write_all(request).unwrap();
         stream.read_to_end(&mut answer).unwrap();
         let bytes = answer.split_off(answer.windows(4).position(|four| four == b"\r\n\r\n").unwrap() + 4);
         let [head, body] = [&answer, &bytes].map(|part| Text(String::from_utf8_lossy(part).into_owned()));
-        Answer { status: head[9..12].parse().unwrap(), head, body, bytes }
+        Answer { path: path.to_owned(), status: head[9..12].parse().unwrap(), head, body, bytes }
     }
 
     /// Waits until the part of a page with this id says each of `words`, and gives all that it says.
@@ -57,15 +67,15 @@ impl Site {
     pub fn wait_for_section(&self, path: &str, id: &str, words: &[&str]) -> Text {
         wait_within(patience(), &format!("#{id} of {path} to say {words:?}"), || {
             let page = self.get(path);
-            let section = words_of(between(&page.body, &format!(" id=\"{id}\">"), "</section>").unwrap_or_default());
+            let section = page.section(id);
             if section.has(words) { Ok(section) } else { Err(page.words().0) }
         })
     }
 
-    /// The path of the first check that the front page leads to.
+    /// The path of the first check in the front page's lists.
     #[track_caller]
     pub fn newest_check(&self) -> String {
-        wait_for("a check", || Some(format!("/checks/{}", between(&self.get("/").body, "href=\"checks/", "\"")?)))
+        wait_for("a check", || self.get("/").rows().into_iter().next())
     }
 
     pub fn folder(&self, world: &World, check: &str) -> PathBuf {
@@ -76,6 +86,42 @@ impl Site {
 impl Answer {
     pub fn words(&self) -> Text {
         words_of(&self.body)
+    }
+
+    /// From the element with this id to the end of its section.
+    pub fn section(&self, id: &str) -> Text {
+        words_of(between(&self.body, &format!(" id=\"{id}\">"), "</section>").unwrap_or_default())
+    }
+
+    #[track_caller]
+    pub fn fold(&self, id: &str) -> Text {
+        words_of(between(&self.body, &format!(" id=\"{id}\" "), "</details>").unwrap().split_once('>').unwrap().1)
+    }
+
+    /// The path of each check that has a row.
+    pub fn rows(&self) -> Vec<String> {
+        let rows = self.body.split("<li class=\"row check\"").skip(1);
+        rows.map(|row| self.resolve(between(row, "href=\"", "\"").unwrap())).collect()
+    }
+
+    /// Where the first link with these words leads.
+    #[track_caller]
+    pub fn link(&self, words: &str) -> String {
+        let mut links = self.body.split("<a ").skip(1).filter_map(|link| link.split_once("</a>")?.0.split_once('>'));
+        let Some((tag, _)) = links.find(|(_, text)| words_of(text).contains(words)) else {
+            panic!("{} has no link {words:?}: {}", self.path, self.words())
+        };
+        self.resolve(between(tag, "href=\"", "\"").unwrap())
+    }
+
+    fn resolve(&self, relative: &str) -> String {
+        let page = self.path.split('?').next().unwrap();
+        let address = relative.split('#').next().unwrap().replace("&amp;", "&");
+        match address.strip_prefix("../") {
+            Some(from_the_top) => format!("/{from_the_top}"),
+            None if address.starts_with('?') => format!("{page}{address}"),
+            None => format!("{}/{address}", page.rsplit_once('/').unwrap().0),
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::cause::{Cause, Kind, Verdict};
-use crate::check::{Check, CheckId, Phase, Span};
+use crate::check::{Check, CheckId, Phase, Relations, Span};
 use crate::names::{RefName, RunnerName, SandboxName};
 use crate::oid::Oid;
 use crate::plan::Rules;
@@ -125,6 +125,11 @@ impl Work {
 
     pub fn stage(&self) -> &Stage {
         &self.stage
+    }
+
+    pub fn relations(&self) -> Relations {
+        let pulls = self.source.merge.as_ref().map(|merge| merge.pulls.clone());
+        Relations { after: self.rules.after.clone(), pulls: pulls.unwrap_or_default() }
     }
 
     /// Where a started run can be taken up again.

@@ -5,9 +5,9 @@ use std::collections::{HashMap, HashSet};
 use super::context::Context;
 use super::io::Effect;
 use super::saving::{Saver, Ticket};
-use crate::board::Board;
+use crate::board::{Board, Work};
 use crate::cause::Kind;
-use crate::check::{Check, CheckId, LogRef, Status, Target};
+use crate::check::{CheckId, LogRef, Status, Target};
 use crate::text;
 
 /// Each reads a whole log.
@@ -55,13 +55,14 @@ impl Closer {
                 return;
             }
             if !self.is_closed(work.id()) && !self.under_way.contains(work.id()) {
-                self.close(cx, &work.check);
+                self.close(cx, work);
                 self.saved = Some(saver.request());
             }
         }
     }
 
-    fn close(&mut self, cx: &mut Context, check: &Check) {
+    fn close(&mut self, cx: &mut Context, work: &Work) {
+        let check = &work.check;
         let line = format!("{}: {}: {}", text::line(&check.id.to_string(), 400), check.status, check.reason);
         if check.status == Status::Error {
             cx.warn(&line)
@@ -75,7 +76,7 @@ impl Closer {
             *result = (check.id.attempt, check.status == Status::Success || is_moot).max(*result);
         }
         self.under_way.insert(check.id.clone());
-        cx.effects.push(Effect::Close(Box::new(check.clone())));
+        cx.effects.push(Effect::Close(Box::new(check.clone()), work.relations()));
     }
 
     pub fn closed(&mut self, board: &mut Board, id: CheckId, log: Option<LogRef>) {

@@ -8,12 +8,13 @@ use super::proofs::{Permit, SecretScope};
 use super::query::{Answer, Query};
 use crate::board::{Source, Stage};
 use crate::cause::{Cause, Verdict};
-use crate::check::{Check, CheckId, LogRef, Span, Status, StepResult};
+use crate::check::{Check, CheckId, LogRef, Relations, Span, Status, StepResult, Target};
 use crate::claims::Claims;
+use crate::ledger::Pulls;
 use crate::names::{RefName, RunnerName, SandboxName};
 use crate::oid::Oid;
 use crate::queue::{Batch, Entry};
-use crate::record::{Ignored, Opened, Profile};
+use crate::record::{Ignored, Opened, PageAddress, Profile};
 use crate::report::{Channel, Report};
 use crate::request::Action;
 use crate::state::{RepoState, Tips};
@@ -41,6 +42,7 @@ pub struct Settings {
     pub sandboxes_last: bool,
     /// Those that it has been set up to report to.
     pub channels: Vec<Channel>,
+    pub page: Option<PageAddress>,
     pub pulls: bool,
     pub once: bool,
     pub batch_max: usize,
@@ -126,7 +128,7 @@ pub enum Effect {
     /// Answers [`Input::Exposing`].
     Expose(CheckId, Result<Permit, Verdict>),
     /// A check has ended. Count it, end its log with its verdict and keep it in the history: [`Input::Closed`].
-    Close(Box<Check>),
+    Close(Box<Check>, Relations),
     /// [`Input::Reported`]. One of each channel may be under way.
     Report(Channel, Box<Report>),
     Info(String),
@@ -296,6 +298,7 @@ pub struct Progress {
     /// Without the wait for its slot.
     pub timeline: Vec<Span>,
     pub steps: Vec<StepResult>,
+    pub stop: Option<Box<StepResult>>,
     pub artifacts: Option<u64>,
     /// None of the secrets that its workflow names is granted to it.
     pub has_no_secrets: bool,
@@ -315,13 +318,30 @@ pub enum RunEnd {
 }
 
 /// What the status page shows of a repository.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default)]
 pub struct RepoStatus {
     /// The checks that are pending, or have ended and are not yet published.
-    pub checks: Vec<(Check, Stage)>,
+    pub checks: Vec<BoardCheck>,
+    pub default_branch: Option<BranchStatus>,
+    pub pulls: Pulls,
     pub queues: Vec<QueueStatus>,
     /// Why it cannot be read, or its records cannot be written.
     pub troubles: Vec<String>,
+}
+
+#[derive(Clone)]
+pub struct BoardCheck {
+    pub check: Check,
+    pub stage: Stage,
+    pub relations: Relations,
+}
+
+#[derive(Clone)]
+pub struct BranchStatus {
+    pub name: RefName,
+    pub tip: Oid,
+    /// The workflows that `paths` left out at the tip, each with where its latest run is.
+    pub left_out: Vec<(String, Target)>,
 }
 
 #[derive(Clone, PartialEq)]

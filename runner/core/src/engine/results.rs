@@ -280,12 +280,14 @@ impl Results {
             draining: notices.draining,
             no_queues: notices.no_queues,
             unheeded: notices.unheeded,
+            page: cx.settings.page.clone(),
         }
     }
 
     fn is_profile_due(&self, cx: &mut Context, state: &RepoState, new: &Profile) -> bool {
         let Some(old) = &self.profile else { return true };
-        if (&old.batches, &old.recipient) != (&new.batches, &new.recipient) || !has_same_notices(old, new) {
+        let is_same = (&old.batches, &old.recipient, &old.page) == (&new.batches, &new.recipient, &new.page);
+        if !is_same || !has_same_notices(old, new) {
             return true;
         }
         // Readers give up on the pending checks and the pauses of a runner that has gone silent.

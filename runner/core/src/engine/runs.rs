@@ -142,6 +142,7 @@ impl Runs {
         check.timeline.truncate(1);
         check.timeline.extend(progress.timeline);
         check.steps = progress.steps;
+        check.stop = progress.stop;
         check.artifacts = progress.artifacts;
         if work.rules.may_deploy {
             check.unguarded = progress.has_no_secrets

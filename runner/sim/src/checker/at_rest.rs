@@ -31,7 +31,8 @@ impl World {
             Some(engine) => {
                 let status = engine.status();
                 let (kept, troubles) = (engine.remembered(), &status.troubles);
-                let checks: Vec<_> = status.checks.iter().map(|(check, stage)| (check.id.to_string(), stage)).collect();
+                let checks: Vec<_> =
+                    status.checks.iter().map(|shown| (shown.check.id.to_string(), &shown.stage)).collect();
                 Some(format!("{} is not idle, with {kept} things in memory: {checks:?} {troubles:?}", machine.name))
             }
             None => Some(format!("{} is down", machine.name)),

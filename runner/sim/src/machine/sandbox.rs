@@ -260,6 +260,7 @@ impl World {
             status: Status::Running,
             reason: format!("has printed {length} bytes"),
             timeline: Vec::new(),
+            stop: None,
             steps: Vec::new(),
             artifacts: has_artifact.then_some(1),
             has_no_secrets,

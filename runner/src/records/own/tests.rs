@@ -53,6 +53,7 @@ impl Setup {
             draining: false,
             no_queues: None,
             unheeded: Default::default(),
+            page: None,
         };
         let records = checks.iter().map(|&check| (check.id.target.commit.clone(), vec![check.clone()])).collect();
         let update = ChecksUpdate { base: base.cloned(), repository: None, records, profile };

@@ -1,0 +1,59 @@
+//! The state of a repository's default branch.
+
+use knotless_core::check::Event;
+use knotless_core::engine::BranchStatus;
+use maud::{Markup, html};
+
+use super::links::Links;
+use super::parts::{badge, words};
+use super::rows;
+use super::survey::{Survey, latest_by_workflow};
+use crate::disk::{CheckSummary, CommitSummary};
+use crate::status::RepoView;
+
+pub struct DefaultBranch {
+    repository: String,
+    /// Unless the repository has none, or has not been reached.
+    branch: Option<BranchStatus>,
+    tip: Option<CommitSummary>,
+}
+
+impl DefaultBranch {
+    pub async fn of(repository: &RepoView) -> Self {
+        let branch = repository.status().default_branch.clone();
+        let tip = match &branch {
+            Some(branch) => repository.commits.describe(&branch.tip).await,
+            None => None,
+        };
+        Self { repository: repository.name.clone(), branch, tip }
+    }
+
+    pub fn render(&self, links: Links, survey: &Survey) -> Markup {
+        let repository = &self.repository;
+        let name = links.repository_unless_implied(repository);
+        let Some(branch) = &self.branch else {
+            return html! { li.note data-key=(repository) { (name) "No default branch has been seen yet." } };
+        };
+
+        let checks = survey.checks().filter(|check| counts_for(branch, check) && check.repository == *repository);
+        let checks = latest_by_workflow(checks);
+        html! {
+            li.branch data-key=(repository) {
+                span.name { (name) b { (links.git_ref(repository, &branch.name)) } }
+                @if let Some(status) = rows::overall(&checks) { (badge(status)) }
+                (links.commit(repository, &branch.tip))
+                @if let Some(tip) = &self.tip { span.reason { (words(&tip.subject)) } }
+                @if checks.is_empty() { span.chips.quiet { "This runner has no check of this commit." } }
+                @else { (rows::chips(links, &checks, &links.to_commit(repository, &branch.tip))) }
+            }
+        }
+    }
+}
+
+/// A workflow that `paths` left out at the tip stands as its latest run left it.
+fn counts_for(branch: &BranchStatus, check: &CheckSummary) -> bool {
+    let target = &check.id.target;
+    let is_at_tip = target.commit == branch.tip && target.git_ref == branch.name;
+    is_at_tip && !matches!(target.event, Event::Pull | Event::Batch)
+        || branch.left_out.iter().any(|(workflow, latest)| latest == target && *workflow == check.id.workflow)
+}
