@@ -49,6 +49,7 @@ impl Cluster {
         let role = |more: Option<_>| json!({"rules": NEEDED.iter().chain(more).map(rule).collect::<Vec<_>>()});
         // Nobody can grant what they do not hold, and that must not cost the runner its token.
         if let Err(refusal) = self.apply::<Role>(role(Some(&FOR_SERVICES))).await {
+            ensure!(refusal.to_string().contains("forbidden"), refusal);
             self.apply::<Role>(role(None)).await?;
             tracing::warn!("the runner may not read its services' output ({}): {refusal:#}", FOR_SERVICES.resource);
         }

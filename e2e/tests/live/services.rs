@@ -13,6 +13,7 @@ under_both! {
     a_service_whose_program_is_missing_is_named,
     a_port_that_never_opens_is_waited_for_only_so_long,
     a_service_that_dies_ends_the_running_step_and_stop_still_runs,
+    a_step_that_fails_for_a_dead_service_names_the_service,
     a_failure_shows_each_services_output_with_no_secret,
     a_run_goes_on_with_its_service_across_a_kill_of_the_runner,
 }
@@ -85,6 +86,14 @@ fn a_service_that_dies_ends_the_running_step_and_stop_still_runs(world: &World) 
     world.log(&commit, "ci").says(&["stopped\n", "bye bye"]);
 }
 
+fn a_step_that_fails_for_a_dead_service_names_the_service(world: &World) {
+    let workflow = with_db(world, "port: 6379", "[{run: redis-cli shutdown nosave; redis-cli ping}]");
+
+    let (mut runner, commit) = pushed(world, &workflow, &[]);
+
+    ends(world, &mut runner, &commit, "error", &["the service db ended"]);
+}
+
 fn a_failure_shows_each_services_output_with_no_secret(world: &World) {
     grant(world, json!({ "TOKEN": "hunter2" }));
     let spy = r#"[sh, -c, 'echo "it has: ${TOKEN-no token} $(ls -d /work /.knotless 2>/dev/null)."; exec sleep 600']"#;
@@ -155,7 +164,8 @@ fn under_docker_a_service_has_the_operators_user_and_memory_and_goes_with_a_canc
 #[test]
 fn a_role_from_before_services_still_runs_them_and_the_log_says_what_it_lacks() {
     let world = World::on_kubernetes();
-    let role = world.namespace().wait_for("roles");
+    let role: serde_json::Value =
+        serde_json::from_str(&world.kubectl(&["get", "roles", "-o", "jsonpath={.items[0]}"])).unwrap();
     let index = role["rules"].as_array().unwrap().iter().position(|rule| rule["resources"][0] == "pods/log").unwrap();
     let patch = json!([{ "op": "remove", "path": format!("/rules/{index}") }]).to_string();
     world.kubectl(&["patch", "role", crate::support::name_of(&role), "--type=json", "-p", &patch]);

@@ -46,6 +46,10 @@ pub enum Cause {
     ServiceImage { service: String, image: String, message: String },
     #[error("the service {service} {what}")]
     Service { service: String, what: String },
+    #[error("the service {service} ran out of memory ({})", .limit.as_ref().map_or("it has no limit, so the machine's is spent".to_owned(), |limit| format!("--service-memory is {limit}")))]
+    ServiceOutOfMemory { service: String, limit: Option<String> },
+    #[error("the service {0} ran out of memory; it has no limit (--service-memory), so another run may be to blame")]
+    ServiceCrowded(String),
     #[error("the workflow has services, which need --executor kubernetes or --executor docker")]
     ServicesOnHost,
     #[error("cannot fetch {what}: {why}")]
@@ -126,6 +130,7 @@ impl Cause {
     pub fn among_neighbours(self) -> Self {
         match self {
             Self::OutOfMemory(kill) if kill.limit.is_none() => Self::Crowded(kill),
+            Self::ServiceOutOfMemory { service, limit: None } => Self::ServiceCrowded(service),
             other => other,
         }
     }
@@ -144,14 +149,14 @@ impl Cause {
             }
             Self::NoRunner(_) | Self::NotTaken(..) => Kind::NoRunner,
             Self::Image { .. } | Self::ServiceImage { .. } | Self::MissingTool { .. } => Kind::Image,
-            Self::Service { .. } => Kind::Service,
+            Self::Service { .. } | Self::ServiceOutOfMemory { .. } => Kind::Service,
             Self::NotFetched { .. } => Kind::Checkout,
             Self::Unreachable { .. } => Kind::Unreachable,
             Self::StartTimeout { .. } => Kind::StartTimeout,
             Self::Refused { .. } => Kind::Refused,
             Self::Token => Kind::Token,
             Self::Policy(_) => Kind::Policy,
-            Self::Crowded(_) => Kind::Crowded,
+            Self::Crowded(_) | Self::ServiceCrowded(_) => Kind::Crowded,
             Self::Evicted(_) => Kind::Evicted,
             Self::Deleted(_) => Kind::Deleted,
             Self::NodeLost(_) | Self::PodSilent(_) => Kind::NodeLost,

@@ -1,11 +1,13 @@
 //! When a schedule has fired, and so when it next may.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::oid::Oid;
 use crate::time::Timestamp;
+use crate::workflow::{Parsed, Schedule};
 
 /// A clock that is further behind the last firing is believed, or one wrong reading could silence a schedule for years.
 const CLOCK_STEP: Duration = Duration::from_secs(3600);
@@ -14,10 +16,45 @@ const REMEMBERED: usize = 32;
 /// Among several runners, the first to put it in the claims decides the commit.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Firing {
-    /// [`crate::workflow::Schedule::text`].
+    /// A key of [`groups`].
     pub schedule: String,
     pub time: Timestamp,
     pub commit: Oid,
+}
+
+/// The workflows that fire together: one file's cells, and those with the same schedule that `after` joins to them.
+pub struct Group<'a> {
+    pub schedule: &'a Schedule,
+    pub workflows: Vec<&'a Parsed>,
+}
+
+/// By the schedule's text and the group's first file.
+pub fn groups(files: &[Parsed]) -> BTreeMap<String, Group<'_>> {
+    fn schedule_of(file: &Parsed) -> Option<&Schedule> {
+        file.workflow.as_ref()?.on.schedule.as_ref()
+    }
+    let waits_for =
+        |one: &Parsed, other: &Parsed| one.workflow.as_ref().is_some_and(|one| one.after.contains(&other.name));
+
+    let mut left: Vec<_> = files.iter().filter(|file| schedule_of(file).is_some()).collect();
+    let mut groups = BTreeMap::new();
+    while let Some((first, schedule)) = left.first().and_then(|first| Some((*first, schedule_of(first)?))) {
+        let (mut workflows, mut next) = (vec![left.remove(0)], 0);
+        while let Some(&member) = workflows.get(next) {
+            let joins = |other: &mut &Parsed| {
+                other.file == member.file
+                    || schedule_of(other) == Some(schedule) && (waits_for(member, other) || waits_for(other, member))
+            };
+            workflows.extend(left.extract_if(.., joins));
+            next += 1;
+        }
+        // A broken file may have had this schedule, so what comes after it must not run without it.
+        let broken =
+            files.iter().filter(|file| file.workflow.is_none() && workflows.iter().any(|one| waits_for(one, file)));
+        workflows.extend(broken.collect::<Vec<_>>());
+        groups.insert(format!("{} in {}", schedule.text(), first.file), Group { schedule, workflows });
+    }
+    groups
 }
 
 /// What a runner knows of one schedule's past.

@@ -173,15 +173,17 @@ fn join_groups(planned: &mut [Planned]) {
         for earlier in planned[index].rules.after.clone() {
             let Some(other) = planned.iter().find(|one| one.workflow == earlier) else { continue };
             let (from, to) = (planned[index].rules.group.clone(), other.rules.group.clone());
-            planned.iter_mut().filter(|one| one.rules.group == from).for_each(|one| one.rules.group = to.clone());
+            if from != to {
+                planned.iter_mut().filter(|one| one.rules.group == from).for_each(|one| one.rules.group = to.clone());
+            }
         }
     }
-    for index in 0..planned.len() {
-        let members = || planned.iter().map(|one| &one.rules).filter(|rules| rules.group == planned[index].rules.group);
-        let named = members().filter_map(|rules| rules.runners.as_ref()).flatten();
+    for group in planned.iter().map(|one| one.rules.group.clone()).collect::<BTreeSet<_>>() {
+        let members = || planned.iter().map(|one| &one.rules).filter(|rules| rules.group == group);
+        let named = members().find_map(|rules| rules.runners.as_ref()).into_iter().flatten();
         let common: BTreeSet<_> = named.filter(|name| members().all(|rules| rules.allow(name))).cloned().collect();
-        if !common.is_empty() {
-            planned[index].rules.runners = Some(common.into_iter().collect());
+        for one in planned.iter_mut().filter(|one| one.rules.group == group && !common.is_empty()) {
+            one.rules.runners = Some(common.iter().cloned().collect());
         }
     }
 }

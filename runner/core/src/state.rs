@@ -52,7 +52,7 @@ pub struct RepoState {
     /// Kept only by a runner that reports.
     #[serde(default, skip_serializing_if = "LastResults::is_empty")]
     pub(crate) last_results: LastResults,
-    /// By the text of each of the default branch's schedules.
+    /// By the default branch's [`crate::firing::groups`].
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) schedules: BTreeMap<String, Fired>,
     clock: u64,

@@ -60,8 +60,10 @@ fn files_in(dir: &Path) -> Result<Vec<(String, Vec<u8>)>> {
         path.file_name().is_some_and(|name| workflow::is_workflow_file(&name.to_string_lossy())) && !path.is_dir()
     };
     let mut paths: Vec<_> = util::entries(nested.as_deref().unwrap_or(dir)).filter(is_workflow).collect();
-    let foreign = [".github/workflows", ".gitlab-ci.yml"].into_iter().find(|name| dir.join(name).exists());
-    let advice = foreign.map(|name| format!("\n  `knotless-run lint {name}` says what to change in those that it has"));
+    let foreign =
+        [".github/workflows", ".gitlab-ci.yml"].map(|name| dir.join(name)).into_iter().find(|path| path.exists());
+    let advice = foreign
+        .map(|path| format!("\n  `knotless-run lint {}` says what to change in those that it has", path.display()));
     ensure!(
         !paths.is_empty(),
         "{} holds no workflows; they go in {}/NAME.yml{}",

@@ -74,7 +74,10 @@ impl Report {
         }
 
         // Of a commit's several events, the landing before the batch, and the later before the earlier.
-        let targets = checks.iter().map(|check| ((check.id.target.event, check.created), &check.id));
+        // A schedule's time may be from a clock that was far ahead.
+        let is_past = |event| !matches!(event, Event::Schedule(time) if time > now + ASKED_FOR);
+        let targets =
+            checks.iter().map(|Check { id, created, .. }| ((is_past(id.target.event), id.target.event, *created), id));
         let mut chosen = BTreeMap::new();
         for (_, id) in targets.collect::<BTreeSet<_>>() {
             chosen.insert(row(id), id.target.clone());

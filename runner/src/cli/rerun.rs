@@ -111,13 +111,23 @@ impl Rerun {
 
     /// Of a report that has only the named workflow, if one is named.
     fn chosen(&self, report: &Report) -> Result<Vec<CheckId>> {
-        let mut unpassed: Vec<_> =
-            report.checks.iter().filter(|check| check.status.has_ended() && check.status != Status::Success).collect();
-        if unpassed.is_empty() && self.workflow.is_some() {
-            let mut each_cell: Vec<_> = report.checks.iter().map(|check| check.id.clone()).collect();
-            each_cell.dedup_by(|next, first| next.workflow == first.workflow);
-            return Ok(each_cell);
+        let has_not_passed = |check: &&Check| check.status.has_ended() && check.status != Status::Success;
+        if self.workflow.is_some() {
+            // A cell may have a check for the push and another for the pull.
+            let cells = report.checks.chunk_by(|one, next| one.id.workflow == next.id.workflow);
+            let mut chosen: Vec<_> = cells
+                .flat_map(|cell| match cell.iter().filter(has_not_passed).collect::<Vec<_>>() {
+                    unpassed if unpassed.is_empty() => vec![&cell[0]],
+                    unpassed => unpassed,
+                })
+                .collect();
+            if chosen.iter().any(|check| check.status.has_ended()) {
+                chosen.retain(|check| check.status.has_ended());
+            }
+            return Ok(chosen.into_iter().map(|check| check.id.clone()).collect());
         }
+
+        let mut unpassed: Vec<_> = report.checks.iter().filter(has_not_passed).collect();
         // Those that were cancelled for another's sake follow it by themselves.
         if unpassed.iter().any(|check| check.cause != Some(Kind::After)) {
             unpassed.retain(|check| check.cause != Some(Kind::After));

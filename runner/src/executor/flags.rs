@@ -50,9 +50,12 @@ pub struct SandboxFlags {
     /// The CPU that each of a run's services requests
     #[arg(long, value_name = "Q", default_value = "100m")]
     pub service_cpu: Cpu,
-    /// The memory that each service requests and is limited to [default: --memory]
+    /// The memory that each service requests and is limited to [default: 512Mi with --memory, else none]
     #[arg(long, value_name = "Q")]
     pub service_memory: Option<Space>,
+    /// The ephemeral storage that each service requests and is limited to [default: none]
+    #[arg(long, value_name = "Q")]
+    pub service_disk: Option<Space>,
     /// How long the first step waits for the services' ports
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = positive_duration)]
     pub service_timeout: Duration,
@@ -123,7 +126,13 @@ impl SandboxFlags {
     }
 
     pub(super) fn service_size(&self) -> Size {
-        Size { cpu: self.service_cpu.clone(), memory: self.service_memory.clone().or(self.memory.clone()), disk: None }
+        // An operator who limits runs means no service to be without a limit.
+        let default = || self.memory.as_ref().and_then(|_| "512Mi".parse().ok());
+        Size {
+            cpu: self.service_cpu.clone(),
+            memory: self.service_memory.clone().or_else(default),
+            disk: self.service_disk.clone(),
+        }
     }
 
     /// In thousandths of a core. A limit under the request would be refused.

@@ -6,12 +6,8 @@ use knotless_core::cause::Cause;
 pub const TAIL_LINES: u32 = 40;
 pub const TAIL_BYTES: u32 = 256 << 10;
 
-pub fn ended(service: &str, code: i32, is_out_of_memory: bool) -> Cause {
-    let what = match is_out_of_memory {
-        true => "ran out of memory (--service-memory)".to_owned(),
-        false => format!("ended with code {code}"),
-    };
-    Cause::Service { service: service.to_owned(), what }
+pub fn ended(service: &str, code: i32) -> Cause {
+    Cause::Service { service: service.to_owned(), what: format!("ended with code {code}") }
 }
 
 pub fn not_started(service: &str, why: &str) -> Cause {

@@ -15,6 +15,7 @@ use std::{fs, io};
 use anyhow::{Context, Result, bail, ensure};
 use knotless_core::oid::Oid;
 use knotless_core::units::show_duration;
+use knotless_host::address::credentials;
 use rustix::process::{Resource, Rlimit};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStdin, Command};
@@ -271,7 +272,10 @@ async fn read_bounded(stream: Option<impl AsyncRead + Unpin>) -> Result<Vec<u8>>
 
 /// What git said, on one line and without its stock advice.
 pub fn complaint(output: &Output) -> String {
+    // Before it is cut short, which could leave half a password.
     let said = String::from_utf8_lossy(&output.stderr);
+    let said: String =
+        said.split_inclusive(char::is_whitespace).map(|word| word.replacen(credentials(word), "", 1)).collect();
     let advice = ["hint:", "Please make sure", "and the repository exists", "error: failed to push some refs"];
     let lines = said.lines().map(str::trim).filter(|line| !advice.iter().any(|start| line.starts_with(start)));
     let lines = lines.map(|line| line.trim_start_matches("fatal: ")).filter(|line| !matches!(*line, "" | "remote:"));

@@ -89,8 +89,9 @@ impl Git {
 
     /// Brings the files of Git LFS that a commit points to into `store`.
     pub async fn fetch_lfs(&self, remote: &Remote, commit: &Oid, store: &Path) -> Result<()> {
-        let settings = [format!("remote.origin.url={}", remote.url()), format!("lfs.storage={}", store.display())];
-        let call = self.call(settings.iter().flat_map(|setting| ["-c", setting]));
+        // Not by `-c`, which git-lfs would also apply to a remote that is on this machine.
+        self.call(["config", "lfs.storage"]).args([store]).bytes().await?;
+        let call = self.call(["-c", &format!("remote.origin.url={}", remote.url())]);
         let call = call.args(["lfs", "fetch", "--include=", "--exclude=", "origin", commit.as_str()]);
         call.patience(PUSH_WITHIN).transfer(remote).await.map(drop)
     }
@@ -198,6 +199,17 @@ mod tests {
         let table = "To x\n!\ta:refs/heads/main\t[remote rejected] (failed to update ref)\nDone\n";
         let said = "remote: error: cannot lock ref 'refs/heads/main': is at 1 but expected 2";
         assert_eq!(judge_push(table, said), Some(Pushed::Stale));
+    }
+
+    #[test]
+    fn no_part_of_a_password_survives_a_long_complaint_however_it_is_spelt() {
+        let remote = Remote::new("https://ada:hunter!hunter@example.org/a.git").unwrap();
+        for length in 540..600 {
+            let stderr =
+                format!("{}\nfailed at 'https://ada:hunter%21hunter@example.org/a.git/info/lfs'", "x".repeat(length));
+            let output = Output { status: Default::default(), stdout: Vec::new(), stderr: stderr.into() };
+            assert!(!failure(&remote, &output).to_string().contains("hun"));
+        }
     }
 
     #[test]

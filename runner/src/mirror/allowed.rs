@@ -1,5 +1,6 @@
 //! Where a commit may send the runner for a submodule. A commit chooses the address, and the runner's key fetches it.
 
+use std::net::Ipv6Addr;
 use std::str::FromStr;
 
 use globset::{GlobBuilder, GlobMatcher};
@@ -17,7 +18,7 @@ pub struct Allowed {
 #[derive(Clone)]
 pub struct AddressPattern {
     whole: GlobMatcher,
-    /// For what comes before the path, if the pattern has both.
+    /// For what comes before the path, unless the pattern is all path.
     front: Option<GlobMatcher>,
     /// Only such a one allows a folder of this machine, or a remote helper.
     names_its_start: bool,
@@ -46,7 +47,7 @@ impl Allowed {
         let name_shown = text::line(&name, 300);
         if !is_plain(&name) {
             return Err(format!(
-                "{name_shown} has .., a space or one of %?#\\\\, so no --allow-submodule can vouch for it"
+                "{name_shown} has .., a space, or one of []%?#\\, so no --allow-submodule can vouch for it"
             ));
         }
         match self.patterns.iter().any(|pattern| pattern.matches(&name)) {
@@ -63,6 +64,11 @@ fn is_plain(address: &str) -> bool {
     !address.contains(|c: char| c.is_whitespace() || c.is_control() || "%?#\\".contains(c))
         && address.split(['/', ':']).all(|part| part != "..")
         && credentials(address).is_empty()
+        // Of `[a].b` git takes `a` for the host.
+        && front(address).split_once(']').is_none_or(|(_, after)| after.is_empty() || after.starts_with(':') && !after.contains('@'))
+        && front(address).split_once('[').is_none_or(|(before, host)| {
+            (before.is_empty() || before.ends_with(['/', '@'])) && host.split(']').next().is_some_and(|host| host.parse::<Ipv6Addr>().is_ok())
+        })
 }
 
 impl AddressPattern {
@@ -86,7 +92,8 @@ impl FromStr for AddressPattern {
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim().trim_end_matches('/');
         let is_address = Address::parse(text).transport != Transport::Path || text.starts_with('/') || text == "*";
-        if !is_address || !is_plain(text) {
+        let lacks_path = front(text) == text && !text.ends_with('*');
+        if !is_address || lacks_path || !is_plain(text) {
             return Err("expected an address with no password, in which * stands for any text, such as https://example.org/team/*".to_owned());
         }
         let glob = |text: &str| {
@@ -97,7 +104,7 @@ impl FromStr for AddressPattern {
             }
             GlobBuilder::new(&pattern).build().map(|glob| glob.compile_matcher()).map_err(|error| error.to_string())
         };
-        let front = Some(front(text)).filter(|front| !front.is_empty() && *front != text);
+        let front = Some(front(text)).filter(|front| !front.is_empty());
         Ok(Self { whole: glob(text)?, front: front.map(glob).transpose()?, names_its_start: !text.starts_with('*') })
     }
 }
@@ -159,6 +166,13 @@ mod tests {
     }
 
     #[test]
+    fn brackets_cannot_put_another_host_in_front() {
+        for address in ["ssh://git@[example.com].example.net/a", "ssh://git@[example.com]:1.example.net/a"] {
+            assert!(fetched(&["ssh://git@*.example.net/*"], address).is_err(), "{address}");
+        }
+    }
+
+    #[test]
     fn a_commits_own_credentials_are_neither_used_nor_shown() {
         let address = "https://example.com:x/hunter2@example.net/a";
         assert_eq!(fetched(&["https://example.net/*"], address).unwrap(), "https://example.net/a");
@@ -176,7 +190,7 @@ mod tests {
 
     #[test]
     fn a_pattern_that_is_no_address_is_refused() {
-        for text in ["", "example.org/team/*", "https://ada:secret@example.org/*"] {
+        for text in ["", "example.org/team/*", "https://*.example.org/", "https://ada:secret@example.org/*"] {
             assert!(text.parse::<AddressPattern>().is_err(), "{text}");
         }
     }

@@ -46,6 +46,13 @@ impl Mirror {
         Ok(())
     }
 
+    /// The same, however lately it was checked.
+    pub(super) async fn confirm_whole(&self) -> Result<()> {
+        self.check(self.generation(), Depth::Objects).await;
+        ensure!(self.is_open(), NOT_READY);
+        Ok(())
+    }
+
     /// Whether a checkout of `commit`, begun in `generation`, failed for the mirror's sake.
     pub async fn is_to_blame(&self, generation: u64, commit: &Oid, failure: &str) -> bool {
         if self.calls_corrupt(failure) {

@@ -57,6 +57,9 @@ impl Mirror {
 
         let mut listing = self.list(remote).await?;
         self.open(Some(commit)).await?;
+        // A run that is cancelled drops its fetch at any point.
+        lock(&self.state).has_leftovers = true;
+        self.remove_leftovers().await;
         self.prune(|name| !listing.refs.contains_key(name)).await?;
         let head = listing.head.clone();
         let unfetched = self.fetch_code(remote, &mut listing, head.as_deref(), is_code).await?;
@@ -64,6 +67,7 @@ impl Mirror {
         self.pack().await;
 
         if !self.leads_to(commit).await? {
+            self.confirm_whole().await?;
             ensure!(unfetched.is_empty(), NoRoom);
             bail!("no branch or tag of {remote} has the commit {}; push it there", commit.short());
         }

@@ -24,13 +24,11 @@ pub(super) struct Checkouts {
     slots: Mutex<HashMap<(String, CheckoutOptions), Weak<Slot>>>,
     /// Making one is all CPU and disk, so more at once would only take more memory.
     turns: Semaphore,
-    /// For those that may wait for a remote, which must not hold up the others.
-    fetching_turns: Semaphore,
 }
 
 impl Default for Checkouts {
     fn default() -> Self {
-        Self { slots: Mutex::default(), turns: Semaphore::new(2), fetching_turns: Semaphore::new(4) }
+        Self { slots: Mutex::default(), turns: Semaphore::new(2) }
     }
 }
 
@@ -145,8 +143,9 @@ async fn open(
     let opened = match slot.as_ref().and_then(|shared| shared.open().ok()) {
         Some(opened) => opened,
         None => {
-            let Checkouts { turns, fetching_turns, .. } = &context.checkouts;
-            let _turn = if options.submodules || options.lfs { fetching_turns } else { turns }.acquire().await;
+            // One that may wait for a remote must not hold up the others.
+            let _turn =
+                if options.submodules || options.lfs { None } else { Some(context.checkouts.turns.acquire().await) };
             let mut shared = Shared(spec.checkout.prepare(options, &context.disk, dir).await?);
             let opened = shared.open().map_err(|error| host_failure("cannot read the checkout", &error))?;
 

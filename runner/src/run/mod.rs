@@ -242,8 +242,10 @@ impl Run<'_> {
         transport.attach(pipe);
 
         let outlasted = transfer::stands_still_for(budget, self.moved.subscribe());
+        let spec = self.spec;
         let follow_services = async {
-            service_end.send_replace(Some(sandbox.service_end().await));
+            let cause = sandbox.service_end().await;
+            service_end.send_replace(Some(if spec.alone { cause } else { cause.among_neighbours() }));
             pending().await
         };
         let lost = tokio::select! {
@@ -296,7 +298,9 @@ impl Run<'_> {
         loop {
             match self.standing.stage {
                 Stage::Starting(_) | Stage::Inputs(_) => {
+                    let service_end = services::ended(self.service_end.clone());
                     tokio::select! {
+                        cause = service_end => return Ok(cause.into()),
                         uploaded = self.upload_inputs(checkout) => uploaded?,
                         verdict = cancelled(&mut signal) => return Ok(verdict),
                     }

@@ -16,6 +16,8 @@ use crate::executor::Sandbox;
 
 /// The result waits for this, and a lost node never answers.
 const OUTPUT_WITHIN: Duration = Duration::from_secs(5);
+/// A step misses a service at once, and the kubelet reports its end a second or two later.
+const NEWS_WITHIN: Duration = Duration::from_secs(3);
 
 pub(super) async fn ended(mut end: watch::Receiver<Option<Cause>>) -> Cause {
     match end.wait_for(Option::is_some).await.ok().and_then(|cause| cause.clone()) {
@@ -47,6 +49,14 @@ impl Run<'_> {
             }
         }
         Ok(())
+    }
+
+    /// For a step that has just failed.
+    pub(super) async fn service_to_blame(&self) -> Option<Cause> {
+        if self.spec.workflow.services.is_empty() {
+            return None;
+        }
+        timeout(NEWS_WITHIN, ended(self.service_end.clone())).await.ok()
     }
 
     pub(super) async fn log_services(&mut self, sandbox: &Sandbox) {

@@ -261,10 +261,14 @@ impl<'a> Run<'a> {
             failure = Some(cause);
         }
 
+        if let Some(Cause::StepFailed { .. }) = failure {
+            failure = self.service_to_blame().await.or(failure);
+        }
+
         let index = exit.index as usize;
         let status = match failure {
             None => StepStatus::Success,
-            Some(Cause::Crowded(_)) => StepStatus::Error,
+            Some(Cause::Crowded(_) | Cause::ServiceCrowded(_)) => StepStatus::Error,
             Some(_) => StepStatus::Failure,
         };
         self.record(index, status, |result| result.duration_ms = time::millis(exit.took));

@@ -71,22 +71,26 @@ fn a_commits_lfsconfig_is_not_followed_and_only_tracked_pointers_are_replaced() 
     world.write(".lfsconfig", &format!("[lfs]\nurl = http://{}/\n", elsewhere.local_addr().unwrap()));
     world.write("fixture.txt", &pointer('a'));
 
-    let (_runner, commit) = pushed(&world, &with_lfs("./run.bin; head -c 7 fixture.txt"), &[]);
+    let (_runner, commit) = pushed(
+        &world,
+        &with_lfs("./run.bin; git status -s; echo >>run.bin; git status -s; head -c 7 fixture.txt"),
+        &[],
+    );
 
-    assert_eq!(passed(&world, &commit, "ci").step_lines(), ["real", "version"]);
+    assert_eq!(passed(&world, &commit, "ci").step_lines(), ["real", " M run.bin", "version"]);
     assert!(elsewhere.accept().is_err());
 }
 
 #[test]
-fn a_file_that_was_never_uploaded_is_named() {
+fn a_file_that_was_never_uploaded_is_named_and_its_name_is_not_taken_for_an_outage() {
     needs!(Program("git-lfs"));
     let world = World::on_shell();
     world.write(".gitattributes", "*.bin filter=lfs -text\n");
-    world.write("lost.bin", &pointer('b'));
+    world.write("timed out.bin", &pointer('b'));
 
     let (mut runner, commit) = pushed(&world, &with_lfs("true"), &[]);
 
-    ends(&world, &mut runner, &commit, "error", &["cannot fetch the LFS file", "lost.bin"]);
+    ends(&world, &mut runner, &commit, "error", &["cannot fetch the LFS file", "timed out.bin"]);
 }
 
 #[test]
@@ -120,6 +124,19 @@ fn files_that_do_not_fit_on_the_disk_are_refused_by_their_pointers() {
     world.write("huge.bin", &pointer('c').replace("size 5", "size 1073741824"));
 
     world.result(&world.push_workflow("ci", &with_lfs("true")), "ci").is("error", &["disk is full", "needs 3"]);
+}
+
+#[test]
+fn old_versions_make_way_for_new_ones() {
+    needs!(Root, Program("git-lfs"));
+    let world = World::on_shell();
+    let _runner = start_on_small_disk(&world, &["--disk-floor", "4MiB"]);
+    track(&world);
+
+    for version in 0..6 {
+        world.write("a.bin", &version.to_string().repeat(2 << 20));
+        passed(&world, &world.push_workflow("ci", &with_lfs("test -s a.bin")), "ci");
+    }
 }
 
 #[test]

@@ -11,7 +11,8 @@ cache: ~/.cache/pip
 services:
   db:
     image: postgres:17
-    env: { POSTGRES_PASSWORD: test }
+    # Under --run-as it could not write its usual folder.
+    env: { POSTGRES_PASSWORD: test, PGDATA: /tmp/data }
     port: 5432
 steps:
   - name: install

@@ -10,11 +10,11 @@ use super::planning;
 use super::query::Workflows;
 use super::view::View;
 use crate::board::Work;
-use crate::firing::{Fired, Firing};
+use crate::firing::{self, Fired, Firing, Group};
 use crate::oid::Oid;
 use crate::state::RepoState;
 use crate::time::Timestamp;
-use crate::workflow::Schedule;
+use crate::workflow::{Parsed, Schedule};
 
 /// The steady clock does not follow a jump of the wall clock, nor count a suspend.
 const LOOK_AT_THE_CLOCK: Duration = Duration::from_secs(60);
@@ -26,11 +26,13 @@ pub struct Timetable {
     entries: BTreeMap<String, Entry>,
     /// When something was found due. It fires after a look that began later, so at the real tip.
     found_due: Option<Mark>,
+    /// With `--once` no later time fires, or a run that outlasts its period would keep it from ever ending.
+    began: Option<Timestamp>,
     /// The last step left something undone.
     pub is_behind: bool,
 }
 
-/// One schedule, and the workflows that have it.
+/// One group of workflows, and their schedule.
 struct Entry {
     schedule: Schedule,
     workflows: Vec<String>,
@@ -74,18 +76,17 @@ impl Timetable {
         }
         let files = planning::workflow_files(cx, tip)?;
         self.tip = Some(tip.clone());
-        self.entries.clear();
-        for workflow in files.iter().filter_map(|file| file.workflow.as_ref()) {
-            let Some(schedule) = &workflow.on.schedule else { continue };
-            let new = || Entry { schedule: schedule.clone(), workflows: Vec::new(), around: None };
-            self.entries.entry(schedule.text().to_owned()).or_insert_with(new).workflows.push(workflow.name.clone());
-        }
+        let entry = |Group { schedule, workflows }| {
+            let workflows = workflows.iter().map(|file: &&Parsed| file.name.clone()).collect();
+            Entry { schedule: Schedule::clone(schedule), workflows, around: None }
+        };
+        self.entries = firing::groups(&files).into_iter().map(|(key, group)| (key, entry(group))).collect();
 
-        state.schedules.retain(|text, _| self.entries.contains_key(text));
-        for text in self.entries.keys() {
-            state.schedules.entry(text.clone()).or_insert_with(|| {
+        state.schedules.retain(|key, _| self.entries.contains_key(key));
+        for key in self.entries.keys() {
+            state.schedules.entry(key.clone()).or_insert_with(|| {
                 // What others have fired may be long past, and its records gone.
-                let (mut fired, listed) = (Fired::first_seen(cx.now.wall), listed(claims, text));
+                let (mut fired, listed) = (Fired::first_seen(cx.now.wall), listed(claims, key));
                 listed.iter().for_each(|time| fired.note(*time, &listed));
                 fired
             });
@@ -102,10 +103,13 @@ impl Timetable {
         tip: &Oid,
     ) -> Known<()> {
         state.schedules.values_mut().for_each(|fired| fired.follow_clock(cx.now.wall));
+        let last = if cx.settings.once { *self.began.get_or_insert(cx.now.wall) } else { cx.now.wall };
         let mut due = Vec::new();
-        for (text, entry) in &mut self.entries {
-            let time = entry.latest(cx).filter(|time| state.schedules[text].is_due(*time) && !entry.is_running(state));
-            due.extend(time.map(|time| Firing { schedule: text.clone(), time, commit: tip.clone() }));
+        for (key, entry) in &mut self.entries {
+            let time = entry
+                .latest(cx)
+                .filter(|time| *time <= last && state.schedules[key].is_due(*time) && !entry.is_running(state));
+            due.extend(time.map(|time| Firing { schedule: key.clone(), time, commit: tip.clone() }));
         }
         if due.is_empty() {
             self.found_due = None;

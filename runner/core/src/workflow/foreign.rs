@@ -1,5 +1,7 @@
 //! What people bring from GitHub Actions and GitLab CI, and what to write here in its place.
 
+use std::collections::BTreeSet;
+
 use super::keys::Key;
 use super::reader::Reader;
 use crate::yaml::{Entry, Value, quoted, unknown_key};
@@ -153,16 +155,10 @@ const ACTIONS: &[(&str, &str)] = &[
 const VARIABLES: &[(&[&str], &str)] = &[
     (&["GITHUB_SHA", "CI_COMMIT_SHA", "CI_COMMIT_SHORT_SHA", "github.sha"], "use $KNOTLESS_RUN_SHA"),
     (&["GITHUB_REF", "github.ref"], "use $KNOTLESS_RUN_REF"),
+    (&["GITHUB_REF_NAME", "CI_COMMIT_REF_NAME", "github.ref_name"], "use ${KNOTLESS_RUN_REF#refs/*/}"),
     (
-        &[
-            "GITHUB_REF_NAME",
-            "GITHUB_HEAD_REF",
-            "CI_COMMIT_REF_NAME",
-            "CI_COMMIT_BRANCH",
-            "CI_COMMIT_TAG",
-            "github.ref_name",
-        ],
-        "use ${KNOTLESS_RUN_REF#refs/*/}",
+        &["CI_COMMIT_TAG", "CI_COMMIT_BRANCH", "GITHUB_HEAD_REF"],
+        "$KNOTLESS_RUN_REF is the full ref and is never empty, so keep a step to tags or branches with on: { refs: [...] }",
     ),
     (&["GITHUB_EVENT_NAME", "CI_PIPELINE_SOURCE", "github.event_name"], "use $KNOTLESS_RUN_EVENT"),
     (&["GITHUB_REPOSITORY", "CI_PROJECT_PATH", "github.repository"], "use $KNOTLESS_RUN_REPO"),
@@ -239,14 +235,23 @@ pub(super) fn expression_advice(text: &str) -> Option<String> {
 
 /// Only warnings, since such text was always valid.
 pub(super) fn warn_of_habits(reader: &mut Reader, line: usize, key: &str, text: &str) {
-    if let Some(advice) = expression_advice(text) {
-        reader.warn(line, format!("{key}: {advice}"));
-    }
-    let is_set = |name: &str| text.contains(&format!("{name}=")) || reader.own_variables.iter().any(|own| own == name);
-    if let Some((name, advice)) =
-        variables(text).find_map(|name| Some(name).zip(stand_in(name)).filter(|_| !is_set(name)))
-    {
-        reader.warn(line, format!("{key}: ${name} is not set here; {advice}"));
+    let used: BTreeSet<_> = variables(text).collect();
+    let is_own = |name: &str| reader.own_variables.iter().any(|own| own == name);
+    let is_set = |name: &str| is_own(name) || text.contains(&format!("{name}="));
+    let foreign = used.iter().find_map(|name| Some(name).zip(stand_in(name)).filter(|_| !is_set(name)));
+    let advice = expression_advice(text).or(foreign.map(|(name, advice)| format!("${name} is not set here; {advice}")));
+    let known =
+        used.iter().find(|name| is_own(name) || name.starts_with("KNOTLESS_") || matches!(**name, "PATH" | "HOME"));
+    match (advice, known) {
+        (Some(advice), _) if key == "env" => {
+            reader.warn(line, format!("env: {advice}, within run: env expands nothing"))
+        }
+        (Some(advice), _) => reader.warn(line, format!("{key}: {advice}")),
+        (None, Some(name)) if key == "env" => {
+            reader
+                .warn(line, format!("env: ${name} is taken as written; to expand it, export the variable within run"));
+        }
+        _ => {}
     }
     if let Some(command) =
         ["::set-output ", "::add-mask::", "::set-env "].iter().find(|command| text.contains(**command))

@@ -8,6 +8,7 @@ use crate::yaml::{Entry, Node, Value, quoted};
 pub const MAX_CELLS: usize = 64;
 /// Of all of a commit's matrices.
 pub const MAX_CELLS_IN_ALL: usize = 256;
+const MAX_NAMES: usize = 32;
 /// It becomes part of a file's name, and of a commit status's.
 const MAX_NAME_BYTES: usize = 200;
 
@@ -92,6 +93,9 @@ pub(super) fn read(reader: &mut Reader, entry: &Entry, workflow: &Workflow) -> V
 }
 
 fn product(reader: &mut Reader, entry: &Entry, axes: &[Entry], workflow: &Workflow) -> Vec<Cell> {
+    if !reader.within(entry, axes.len(), MAX_NAMES) {
+        return Vec::new();
+    }
     let mut read = Vec::new();
     for axis in axes {
         if let Some(advice) = foreign::matrix_advice(axis) {

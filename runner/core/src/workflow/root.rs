@@ -100,6 +100,11 @@ impl Draft {
             workflow.env = env::read(reader, entry, &workflow.secrets);
         }
         workflow.cache = paths(reader, fields.filled("cache"), names::cache_path);
+        if let Some(entry) =
+            fields.filled("cache").filter(|_| workflow.on.schedule.is_some() && workflow.on.push.is_none())
+        {
+            reader.warn(entry.line, "cache does nothing without on.push: only a push saves one");
+        }
         workflow.artifacts = paths(reader, fields.filled("artifacts"), names::artifact_path);
         workflow.checkout = fields.get("checkout").and_then(|entry| checkout::read(reader, entry)).unwrap_or_default();
         if let Some(entry) = fields.filled("queue") {

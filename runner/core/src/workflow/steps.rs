@@ -36,8 +36,8 @@ fn step(reader: &mut Reader, node: &Node, number: usize, all_secrets: &[String])
     }
     let fields = reader.fields(node, "a step", keys::STEP)?;
     let given_name = fields.filled("name").and_then(|entry| reader.text(&entry.node, "name"));
-    if let Some((entry, advice)) = fields.get("name").zip(given_name.and_then(foreign::expression_advice)) {
-        reader.warn(entry.line, format!("name: {advice}"));
+    if let Some(entry) = fields.get("name").filter(|_| given_name.and_then(foreign::expression_advice).is_some()) {
+        reader.warn(entry.line, "name: ${{ }} is not expanded here; a cell's values are in its check's name");
     }
     let timeout = fields.filled("timeout").and_then(|entry| reader.value(entry, timeout)).unwrap_or(DEFAULT_TIMEOUT);
     let refs = fields.get("on").and_then(|entry| refs(reader, entry));

@@ -27,7 +27,8 @@ fn of(count: usize) -> String {
 
 refused! {
     sixty_five_cells_are_too_many: with(&of(65)) => 1, "65 cells, more than the limit of 64";
-    a_vast_product_is_refused_without_being_made: with(&format!("matrix: {{{}}}", (0..200).map(|n| format!("A{n}: [1, 2],")).collect::<String>())) => 1, "limit of 64";
+    a_vast_product_is_refused_without_being_made: with(&format!("matrix: {{{}}}", (0..32).map(|n| format!("A{n}: [1, 2],")).collect::<String>())) => 1, "limit of 64";
+    names_have_a_limit: with(&format!("matrix: {{{}}}", (0..20_000).map(|n| format!("A{n}: 1,")).collect::<String>())) => 1, "limit of 32";
     an_axis_without_values_would_run_nothing: with("matrix: { A: [1], B: [] }") => 1, "\"B\" has no values";
     an_empty_mapping_would_run_nothing: with("matrix: {}") => 1, "matrix is empty";
     an_empty_list_would_run_nothing: with("matrix: []") => 1, "matrix is empty";

@@ -1,8 +1,8 @@
-//! `on.schedule`. The simulator's clock starts on the hour.
+//! `on.schedule`. The simulator's clock starts at 08:00.
 
 use std::time::Duration;
 
-use knotless_core::check::Status::{Cancelled, Success};
+use knotless_core::check::Status::{Cancelled, Error, Success};
 use knotless_sim::{Lane, PushFault, World};
 
 use crate::support::*;
@@ -219,4 +219,48 @@ fn a_branch_that_stands_still_keeps_its_last_ten() {
 
     let kept: Vec<_> = world.attempts(&world.tip("main"), "ci").into_iter().map(|check| check.id).collect();
     assert_eq!(kept, world.runs()[3..].iter().map(|run| run.check.clone()).collect::<Vec<_>>());
+}
+
+#[test]
+fn nothing_is_deployed_after_a_file_that_is_broken() {
+    let mut world = watched();
+    let ship = format!("after: ci\n{}", hourly("{run: 'true', finish: true}"));
+    world.push_workflows(&[("ci", "stpes: []"), ("ship", &ship)]);
+
+    world.result(&world.tip("main"), "ship").is(Cancelled, &["after ci"]);
+}
+
+#[test]
+fn a_long_run_does_not_hold_up_another_workflow_with_the_same_schedule() {
+    let mut world = watched();
+    let commit =
+        world.push_workflows(&[("soak", &hourly("{run: hold, timeout: 1d}")), ("quick", &hourly("{run: 'true'}"))]);
+
+    world.advance(3 * HOUR);
+
+    assert_eq!(world.statuses(&commit, "quick"), [Success; 3]);
+}
+
+#[test]
+fn once_ends_though_the_run_outlasts_its_period() {
+    let mut world = ready("on: {schedule: '* * * * *'}\nsteps: [{run: sleep 90}]");
+    world.once(ONE);
+    world.advance(5 * MINUTE);
+
+    world.once(ONE);
+
+    assert_eq!(world.runs().len(), 1);
+}
+
+#[test]
+fn the_runner_that_it_names_makes_up_for_it_after_a_time_down() {
+    let daily = "on: {schedule: '30 8 * * *'}\nsteps: [{run: 'true'}]";
+    let mut world = started(ready_for_two(&only_on(TWO, daily)), &[ONE, TWO]);
+    world.kill(TWO);
+    world.advance(3 * HOUR);
+    world.check(&world.tip("main"), "ci").is(Error, &["took it"]);
+
+    world.start(TWO);
+
+    assert_eq!(runs_after(&mut world, 5 * MINUTE), 1);
 }

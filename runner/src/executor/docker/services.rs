@@ -75,7 +75,11 @@ impl Container {
             match call(["wait", &container], &[]).await.map(|code| code.parse()) {
                 Ok(Ok(code)) => {
                     let killed = docker(["container", "inspect", "--format={{.State.OOMKilled}}", &container]).await;
-                    return services::ended(service, code, killed.is_ok_and(|killed| killed == "true"));
+                    let limit = self.config.flags.service_size().memory.map(|memory| memory.shown);
+                    return match killed.as_deref() {
+                        Ok("true") => Cause::ServiceOutOfMemory { service: service.to_owned(), limit },
+                        _ => services::ended(service, code),
+                    };
                 }
                 Err(why) if is_missing(&why) && why.contains(&container) => {
                     return Cause::Deleted("container of a service");

@@ -92,7 +92,12 @@ fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
 }
 
 fn memory_limit(pod: &Pod) -> Option<String> {
-    Some(our_spec(pod)?.resources.as_ref()?.limits.as_ref()?.get("memory")?.0.clone())
+    limit_of(our_spec(pod)?)
+}
+
+/// On its memory.
+pub fn limit_of(container: &Container) -> Option<String> {
+    Some(container.resources.as_ref()?.limits.as_ref()?.get("memory")?.0.clone())
 }
 
 /// The control plane then marks the pod as not ready, and leaves what the kubelet last said of its containers.

@@ -1,6 +1,6 @@
 //! What a pod's status says of its run's services. No I/O.
 
-use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod};
+use k8s_openapi::api::core::v1::{Container, ContainerStateTerminated, ContainerStatus, Pod};
 use knotless_core::cause::Cause;
 
 use super::diagnosis::{self, PodState};
@@ -15,7 +15,11 @@ pub fn ended(pod: &Pod) -> Option<Cause> {
             Some("StartError" | "ContainerCannotRun") => {
                 services::not_started(service, message.as_deref().unwrap_or_default())
             }
-            reason => services::ended(service, *exit_code, reason == Some("OOMKilled")),
+            Some("OOMKilled") => {
+                let limit = specs(pod).find(|spec| spec.name == status.name).and_then(diagnosis::limit_of);
+                Cause::ServiceOutOfMemory { service: service.to_owned(), limit }
+            }
+            _ => services::ended(service, *exit_code),
         })
     })
 }
@@ -34,16 +38,15 @@ pub fn any_runs(pod: &Pod) -> bool {
 
 /// What keeps a service, and so the run's own container, from starting.
 pub fn obstacle(pod: &Pod) -> Option<PodState> {
-    let specs = || pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten());
     // An older cluster drops the field, and would wait for the service to end.
-    if specs().any(|spec| spec.name.starts_with(SERVICE) && spec.restart_policy.is_none()) {
+    if specs(pod).any(|spec| spec.name.starts_with(SERVICE) && spec.restart_policy.is_none()) {
         let message = "they need native sidecars, which came with Kubernetes 1.29".to_owned();
         return Some(PodState::Broken(Cause::Refused { what: "services", message }));
     }
 
     statuses(pod).find_map(|(service, status)| {
         let waiting = status.state.as_ref()?.waiting.as_ref()?;
-        let image = specs().find(|spec| spec.name == status.name)?.image.clone()?;
+        let image = specs(pod).find(|spec| spec.name == status.name)?.image.clone()?;
         let message = waiting.message.clone().unwrap_or_default();
         diagnosis::obstacle(
             waiting.reason.as_deref()?,
@@ -51,6 +54,10 @@ pub fn obstacle(pod: &Pod) -> Option<PodState> {
             services::not_started(service, &message),
         )
     })
+}
+
+fn specs(pod: &Pod) -> impl Iterator<Item = &Container> {
+    pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten())
 }
 
 fn statuses(pod: &Pod) -> impl Iterator<Item = (&str, &ContainerStatus)> {
@@ -90,7 +97,7 @@ mod tests {
         let killed = json!({ "terminated": { "exitCode": 137, "reason": "OOMKilled" } });
         let pod = pod(Some("Always"), json!({ "running": {} }), killed);
 
-        assert_eq!(ended(&pod).unwrap().to_string(), "the service db ran out of memory (--service-memory)");
+        assert_eq!(ended(&pod).unwrap().among_neighbours(), Cause::ServiceCrowded("db".to_owned()));
         assert_eq!(restarted(&pod), ["db"]);
     }
 

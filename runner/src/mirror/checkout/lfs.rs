@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use knotless_core::cause::Cause;
 use sha2::{Digest, Sha256};
 use tokio::task::spawn_blocking;
@@ -50,7 +50,7 @@ pub async fn fill_in(parts: &[Part], disk: &Arc<Disk>, scratch: &Path) -> Result
         if pointers.is_empty() {
             continue;
         }
-        let names = paths(&pointers);
+
         match &part.supply {
             Supply::Remote(remote, _) => from_remote(part, remote, pointers, disk, scratch).await?,
             Supply::Folder(folder) => {
@@ -61,11 +61,6 @@ pub async fn fill_in(parts: &[Part], disk: &Arc<Disk>, scratch: &Path) -> Result
                 }
             }
         }
-
-        // The image may have no git-lfs, and git would then call them changed.
-        let settle =
-            part.git().call_in(&part.tree, ["update-index", "--assume-unchanged", "-z", "--stdin"]).map_err(failed)?;
-        settle.input(names).without_user_config().bytes().await.map_err(failed)?;
     }
     Ok(())
 }
@@ -102,16 +97,16 @@ impl Pointer {
     }
 }
 
-fn paths(pointers: &[Pointer]) -> Vec<u8> {
-    pointers.iter().flat_map(|pointer| [pointer.path.as_os_str().as_bytes(), b"\0"].concat()).collect()
-}
-
 fn size<'a>(pointers: impl IntoIterator<Item = &'a Pointer>) -> u64 {
     pointers.into_iter().map(|pointer| pointer.size).fold(0, u64::saturating_add)
 }
 
+fn describe(part: &Part, pointer: &Pointer) -> String {
+    format!("the LFS file {}", part.path.join(&pointer.path).display())
+}
+
 fn lacking(part: &Part, pointer: &Pointer, why: &str) -> Cause {
-    Cause::NotFetched { what: format!("the LFS file {}", part.path.join(&pointer.path).display()), why: why.to_owned() }
+    Cause::NotFetched { what: describe(part, pointer), why: why.to_owned() }
 }
 
 /// Each repository has a store of its own, so that none reads another's files by their ids.
@@ -123,10 +118,15 @@ async fn from_remote(
     scratch: &Path,
 ) -> Result<(), Cause> {
     let store = disk.mirror(&format!("lfs {remote}"));
+    let needed = || {
+        let absent = size(pointers.iter().filter(|pointer| !pointer.in_store(&store).exists()));
+        // In the tree, in the archive, and in the store.
+        size(&pointers).saturating_mul(2).saturating_add(absent)
+    };
+    // The store itself may have to go, with all the old versions in it.
+    make_room(disk, needed()).await?;
     let _kept = disk.keep(&store);
-    let absent = size(pointers.iter().filter(|pointer| !pointer.in_store(&store).exists()));
-    // In the tree, in the archive, and in the store.
-    make_room(disk, size(&pointers).saturating_mul(2).saturating_add(absent)).await?;
+    make_room(disk, needed()).await?;
 
     let in_store = |store: PathBuf| move |pointer: &Pointer| pointer.in_store(&store);
     let missing = copy_in(part, pointers, in_store(store.clone())).await?;
@@ -142,9 +142,13 @@ async fn from_remote(
             disk.make_room(0).await?;
         }
     };
-    let what = format!("the LFS files of {remote}");
+    let name_one = |error: anyhow::Error| {
+        // git-lfs knows each file by its id alone.
+        let named = missing.iter().find(|pointer| error.to_string().contains(&pointer.sha256));
+        not_fetched(named.map_or(format!("the LFS files of {remote}"), |pointer| describe(part, pointer)), &error)
+    };
     tokio::select! {
-        fetched = fetch(remote, &missing, &store, scratch) => fetched.map_err(|error| not_fetched(what, &error))?,
+        fetched = fetch(remote, &missing, &store, scratch) => fetched.map_err(name_one)?,
         short = runs_short => return short,
     }
     match copy_in(part, missing, in_store(store.clone())).await?.first() {
@@ -164,14 +168,7 @@ async fn fetch(remote: &Remote, pointers: &[Pointer], store: &Path, scratch: &Pa
     let changes: Vec<_> = pointers.iter().map(write).collect();
     let commit =
         git.import(Draft { name: "refs/heads/wanted", start: Start::Empty, message: "", changes: &changes }).await?;
-    git.fetch_lfs(remote, &commit, store).await.map_err(|error| {
-        // It knows each file by its id alone.
-        let said = error.to_string();
-        match pointers.iter().find(|pointer| said.contains(&pointer.sha256)) {
-            Some(pointer) => anyhow!("{}: {said}", pointer.path.display()),
-            None => error,
-        }
-    })
+    git.fetch_lfs(remote, &commit, store).await
 }
 
 /// Gives those whose content is not at `place`.

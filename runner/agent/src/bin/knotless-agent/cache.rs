@@ -9,7 +9,7 @@ use std::ffi::OsStr;
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{fs, thread};
 
 use knotless_agent::protocol::Packed;
@@ -22,7 +22,7 @@ use self::survey::{Item, Survey};
 use self::times::Times;
 use crate::archive::Builder;
 use crate::checkout;
-use crate::files::{self, Time};
+use crate::files::{self, TICK, Time};
 use crate::workspace::Workspace;
 
 mod dirs;
@@ -35,8 +35,6 @@ const TIMES: &str = "times";
 const LAYER: &str = "layer";
 /// What an entry weighs beside its content.
 const ENTRY: u64 = 512;
-/// The longest that the clock which stamps files stands still.
-const TICK: Duration = Duration::from_millis(10);
 
 #[derive(Serialize, Deserialize)]
 struct Layer {

@@ -2,14 +2,15 @@
 
 use super::{Context, Known, Plan, View};
 use crate::board::{Source, Work};
+use crate::cause::Kind;
 use crate::check::{Event, Target};
 use crate::oid::Oid;
-use crate::plan;
 use crate::state::RepoState;
 use crate::time::Timestamp;
 use crate::workflow::Parsed;
+use crate::{firing, plan};
 
-/// `files` are the commit's, and `schedules` the texts of those that have fired.
+/// `files` are the commit's, and `schedules` the keys of those that have fired.
 pub fn plan_scheduled(
     cx: &mut Context,
     view: &View,
@@ -19,11 +20,11 @@ pub fn plan_scheduled(
     schedules: &[&str],
 ) -> Known<()> {
     let Some(branch) = view.default_branch else { return Ok(()) };
-    let has_fired = |file: &&Parsed| {
-        let schedule = file.workflow.as_ref().and_then(|workflow| workflow.on.schedule.as_ref());
-        schedule.is_some_and(|schedule| schedules.contains(&schedule.text()))
-    };
-    let fired: Vec<_> = files.iter().filter(has_fired).cloned().collect();
+    let groups = firing::groups(files);
+    let members: Vec<_> =
+        schedules.iter().filter_map(|key| groups.get(*key)).flat_map(|group| &group.workflows).collect();
+    let fired: Vec<_> =
+        files.iter().filter(|file| members.iter().any(|member| member.name == file.name)).cloned().collect();
     let target = Target { event: Event::Schedule(time), ..Target::push(branch, commit) };
     let plan =
         Plan { workflows: plan::plan(&fired, target.event, branch, None), source: Source::pushed(commit), target };
@@ -41,7 +42,8 @@ pub fn plan_scheduled(
 
     for planned in &plan.workflows {
         let attempt = match state.board.latest(&published.verified, &plan.target, &planned.workflow) {
-            Some(check) if check.status.has_ended() => continue,
+            // One that no runner took is made up for by the runner that it names.
+            Some(check) if check.status.has_ended() && check.cause != Some(Kind::NoRunner) => continue,
             latest => latest.map_or(1, |check| check.id.attempt),
         };
         let mut work = plan.work(cx, state, planned, attempt, 1);
