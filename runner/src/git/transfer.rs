@@ -89,9 +89,10 @@ impl Git {
 
     /// Brings the files of Git LFS that a commit points to into `store`.
     pub async fn fetch_lfs(&self, remote: &Remote, commit: &Oid, store: &Path) -> Result<()> {
-        // Not by `-c`, which git-lfs would also apply to a remote that is on this machine.
+        // Not by `-c` or `GIT_DIR`, which git-lfs would also apply to a remote that is on this machine.
         self.call(["config", "lfs.storage"]).args([store]).bytes().await?;
-        let call = self.call(["-c", &format!("remote.origin.url={}", remote.url())]);
+        let settings = ["-c", "safe.bareRepository=all", "-c", &format!("remote.origin.url={}", remote.url())];
+        let call = Call::new(self.interactive, settings).args([Path::new("-C"), &self.dir]);
         let call = call.args(["lfs", "fetch", "--include=", "--exclude=", "origin", commit.as_str()]);
         call.patience(PUSH_WITHIN).transfer(remote).await.map(drop)
     }
