@@ -35,16 +35,14 @@ pub enum NoArtifacts {
 
 impl WantedArtifacts {
     /// Gives the check that kept them.
-    pub fn find<'a>(&self, kept: &'a KeptChecks) -> Result<&'a CheckSummary, NoArtifacts> {
+    pub fn find<'a>(&'a self, kept: &'a KeptChecks) -> Result<&'a CheckSummary, NoArtifacts> {
         let no_run = || NoArtifacts::NoRun(text::line(&self.to_string(), 600));
         let remote = Remote::new(&self.repository).map_err(|_| no_run())?;
+        // A batch has its base for a ref, and may never have landed.
         let is_wanted = |run: &&CheckSummary| {
-            let target = &run.id.target;
-            // A batch has its base for a ref, and may never have landed.
-            self.git_ref.as_ref().is_none_or(|name| run.is_on(name) && target.event != Event::Batch)
-                && self.commit.as_ref().is_none_or(|start| target.commit.as_str().starts_with(start))
+            self.git_ref.as_ref().is_none_or(|name| run.is_on(name) && run.id.target.event != Event::Batch)
         };
-        let mut runs: Vec<_> = kept.iter().map(|run| &**run).filter(is_wanted).collect();
+        let mut runs: Vec<_> = kept.at(self.commit.as_deref().unwrap_or_default()).filter(is_wanted).collect();
 
         // Each name is looked at once, since a local one is looked for on the disk.
         let names: BTreeSet<_> = runs.iter().map(|run| run.repository.as_str()).collect();

@@ -143,7 +143,7 @@ impl RunnerStatus {
     }
 
     /// The first call reads every record.
-    pub fn ended(&self) -> KeptChecks {
+    pub fn ended(&self) -> Arc<KeptChecks> {
         lock(&self.index).checks(&self.disk.history)
     }
 

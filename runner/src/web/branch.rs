@@ -35,7 +35,16 @@ impl DefaultBranch {
             return html! { li.note data-key=(repository) { (name) "No default branch has been seen yet." } };
         };
 
-        let checks = survey.checks().filter(|check| counts_for(branch, check) && check.repository == *repository);
+        let is_pushed = |check: &&CheckSummary| {
+            let target = &check.id.target;
+            let is_merge = matches!(target.event, Event::Pull | Event::Batch);
+            !is_merge && target.git_ref == branch.name && check.repository == *repository
+        };
+        let mut checks: Vec<_> = survey.at(branch.tip.as_str()).filter(is_pushed).collect();
+        // A workflow that `paths` left out at the tip stands as its latest run left it.
+        for (workflow, latest) in &branch.left_out {
+            checks.extend(survey.of_target(repository, latest).filter(|check| check.id.workflow == *workflow));
+        }
         let checks = latest_by_workflow(checks);
         html! {
             li.branch data-key=(repository) {
@@ -48,12 +57,4 @@ impl DefaultBranch {
             }
         }
     }
-}
-
-/// A workflow that `paths` left out at the tip stands as its latest run left it.
-fn counts_for(branch: &BranchStatus, check: &CheckSummary) -> bool {
-    let target = &check.id.target;
-    let is_at_tip = target.commit == branch.tip && target.git_ref == branch.name;
-    is_at_tip && !matches!(target.event, Event::Pull | Event::Batch)
-        || branch.left_out.iter().any(|(workflow, latest)| latest == target && *workflow == check.id.workflow)
 }

@@ -38,8 +38,7 @@ fn missing() -> Refusal {
 fn render(links: Links, name: &str, whole: &WholeCheck, line: Option<LineNumber>) -> Response {
     let WholeCheck { repository, check, relations, .. } = whole;
     let (id, survey) = (&check.id, Survey::of(links.runner));
-    let siblings: Vec<_> =
-        survey.checks().filter(|other| other.id.target == id.target && other.repository == *repository).collect();
+    let siblings: Vec<_> = survey.of_target(repository, &id.target).collect();
     let path = links.runner.files_of(repository, id).log();
 
     let content = html! {
@@ -54,7 +53,7 @@ fn render(links: Links, name: &str, whole: &WholeCheck, line: Option<LineNumber>
             }
             (ago(whole.ended.unwrap_or(check.created)))
         }
-        (pull_now(links, whole))
+        (pulls::state_beside_checks(links, repository, &id.target))
         @if !relations.after.is_empty() { p.facts #after { "After" (earlier_workflows(links, whole, &siblings)) } }
         div.columns {
             section #log {
@@ -77,16 +76,6 @@ fn render(links: Links, name: &str, whole: &WholeCheck, line: Option<LineNumber>
         }
     };
     Page { title: &format!("{}: {id}", check.status), links, live: whole.may_change }.around(content)
-}
-
-/// A pull's check may have passed, and the pull have been ejected all the same.
-fn pull_now(links: Links, WholeCheck { repository, check, .. }: &WholeCheck) -> Markup {
-    let status = links.runner.watched(repository).map(|watched| watched.status()).unwrap_or_default();
-    html! {
-        @if let Some(pull) = check.id.target.pull.and_then(|number| status.pulls.get(&number)) {
-            p.facts #pull { span { (mark(pulls::state(pull))) " The pull: " (pulls::standing(links, repository, &status, pull)) } }
-        }
-    }
 }
 
 /// One that another runner ran leads to the commit's page.

@@ -15,12 +15,14 @@ use super::filter::{CommitPrefix, Search, filled};
 use super::links::Links;
 use super::parts::{Page, Refusal, badge, words};
 use super::survey::{Survey, latest_by_workflow};
-use super::{Asked, InRepository, Site, outcomes, rows};
+use super::{Asked, InRepository, Site, outcomes, pulls, rows};
 use crate::disk::{CheckSummary, CommitSummary};
 use crate::status::RunnerStatus;
 
 /// A commit may be on any number of refs.
 const MAX_TARGETS: usize = 20;
+/// For its subject. If these have none, the mirror is asked.
+const RECORDS_TRIED: usize = 4;
 
 struct Commit {
     repository: String,
@@ -48,11 +50,8 @@ fn find(runner: &RunnerStatus, repository: &str, given: &str) -> Result<Commit, 
     let prefix = CommitPrefix::parse(given)?;
     let repository = filled(repository).map(|given| runner.full_name(given));
     let survey = Survey::of(runner);
-    let is_meant = |check: &&CheckSummary| {
-        check.id.target.commit.as_str().starts_with(prefix.as_str())
-            && repository.is_none_or(|name| name == check.repository)
-    };
-    let checks: Vec<_> = survey.checks().filter(is_meant).collect();
+    let is_meant = |check: &&CheckSummary| repository.is_none_or(|name| name == check.repository);
+    let checks: Vec<_> = survey.at(prefix.as_str()).filter(is_meant).collect();
 
     let Some(first) = checks.first() else {
         // A pull that lands in the middle of a batch has no checks at its commit.
@@ -68,8 +67,7 @@ fn find(runner: &RunnerStatus, repository: &str, given: &str) -> Result<Commit, 
         return Err(Refusal::Malformed("Several repositories have this commit: add ?repository=NAME.".to_owned()));
     }
 
-    let mut ended = checks.iter().filter(|check| check.ended.is_some());
-    let summary = ended.next().and_then(|check| runner.files_named(&check.name)?.kept()?.commit);
+    let summary = checks.iter().take(RECORDS_TRIED).find_map(|check| runner.files_named(&check.name)?.kept()?.commit);
     Ok(Commit { repository: first.repository.clone(), id: id.clone(), has_checks: true, summary })
 }
 
@@ -80,7 +78,7 @@ fn missing() -> Refusal {
 fn render(links: Links, Commit { repository, id, summary, .. }: &Commit) -> Response {
     let survey = Survey::of(links.runner);
     let mut by_target = BTreeMap::<_, Vec<_>>::new();
-    for check in survey.checks().filter(|check| check.id.target.commit == *id && check.repository == *repository) {
+    for check in survey.at(id.as_str()).filter(|check| check.repository == *repository) {
         by_target.entry((Reverse(check.id.target.event), &check.id.target)).or_default().push(check);
     }
     let groups: Vec<_> =
@@ -104,6 +102,7 @@ fn render(links: Links, Commit { repository, id, summary, .. }: &Commit) -> Resp
                 div data-key={ (target.event) " " (target.git_ref) " " (target.pull.unwrap_or(0)) } {
                     h2.target { (links.target(repository, target, &Vec::from_iter(pulls))) }
                     (rows::list(links, checks, ""))
+                    (pulls::state_beside_checks(links, repository, target))
                 }
             }
             @if groups.len() > MAX_TARGETS { p.more { a href=(all) { "On " (groups.len() - MAX_TARGETS) " more refs" } } }

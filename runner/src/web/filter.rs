@@ -70,7 +70,7 @@ impl Filter<'_> {
     pub fn allows(&self, check: &CheckSummary) -> bool {
         let target = &check.id.target;
         self.status.is_none_or(|status| status == check.status)
-            && self.commit.as_ref().is_none_or(|prefix| target.commit.as_str().starts_with(prefix.as_str()))
+            && self.commit.as_ref().is_none_or(|prefix| check.is_at(prefix.as_str()))
             && self.pull.is_none_or(|pull| target.pull == Some(pull) || check.relations.pulls.contains(&pull))
             && self.workflow.is_none_or(|name| is_of_workflow(check, name))
             && self.git_ref.is_none_or(|name| check.is_on(name))

@@ -64,8 +64,8 @@ function show(fresh) {
   isBehind = false;
   update(main, fresh, staysPut ? row : null);
 
-  if (row && document.activeElement !== focused) {
-    const links = findRow(main, row)?.querySelectorAll("a") ?? [];
+  if (focused.href && document.activeElement !== focused) {
+    const links = (row ? findRow(main, row) : main)?.querySelectorAll("a") ?? [];
     [...links].find((link) => link.href === focused.href)?.focus({ preventScroll: true });
   }
   if (isUnattended) reveal();

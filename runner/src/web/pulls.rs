@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use axum::extract::{Path, State};
 use axum::response::Response;
-use knotless_core::check::Event;
+use knotless_core::check::{Event, Target};
 use knotless_core::engine::RepoStatus;
 use knotless_core::ledger::{Pull, PullState};
 use knotless_core::text;
@@ -129,7 +129,17 @@ fn concerns(pull: &Pull, check: &CheckSummary) -> bool {
         || target.event == Event::Batch && (check.relations.pulls.contains(&pull.number) || is_named())
 }
 
-pub fn state(pull: &Pull) -> &'static str {
+/// A pull's checks may have passed, and the pull have been ejected all the same. Nothing for another target.
+pub fn state_beside_checks(links: Links, repository: &str, target: &Target) -> Markup {
+    let status = links.runner.watched(repository).map(RepoView::status).unwrap_or_default();
+    html! {
+        @if let Some(pull) = target.pull.and_then(|number| status.pulls.get(&number)) {
+            p.facts { span { (mark(state(pull))) " The pull: " (standing(links, repository, &status, pull)) } }
+        }
+    }
+}
+
+fn state(pull: &Pull) -> &'static str {
     match &pull.state {
         PullState::Open => "open",
         PullState::Queued { .. } => "queued",
@@ -139,7 +149,7 @@ pub fn state(pull: &Pull) -> &'static str {
 }
 
 /// Its state, with the reason.
-pub fn standing(links: Links, repository: &str, status: &RepoStatus, pull: &Pull) -> Markup {
+fn standing(links: Links, repository: &str, status: &RepoStatus, pull: &Pull) -> Markup {
     let queue = status.queues.iter().find(|queue| queue.base == pull.proposal.base);
     let row = queue.and_then(|queue| (1..).zip(&queue.rows).find(|(_, row)| row.entry.pull == pull.number));
     html! {

@@ -43,7 +43,7 @@ pub fn render(links: Links, repository: &RepoView, survey: &Survey) -> Markup {
 
 fn batch_row(links: Links, repository: &str, batch: &Batch, survey: &Survey) -> Markup {
     let target = Target::batch(&batch.git_ref, &batch.commit);
-    let checks = survey.checks().filter(|check| check.id.target == target && check.repository == repository);
+    let checks = survey.of_target(repository, &target);
     html! {
         li.batch data-key=(batch.commit) {
             span {

@@ -4,9 +4,10 @@
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use knotless_core::board::Stage;
-use knotless_core::check::{Check, Relations};
+use knotless_core::check::{Check, Relations, Target};
 use knotless_core::engine::BoardCheck;
 use knotless_core::time::Timestamp;
 
@@ -20,7 +21,7 @@ pub struct Survey {
     on_boards: Vec<CheckSummary>,
     /// Kept under the name of one that is pending again, which takes a lost state.
     outdated: HashSet<String>,
-    kept: KeptChecks,
+    kept: Arc<KeptChecks>,
 }
 
 impl Survey {
@@ -36,9 +37,9 @@ impl Survey {
         }
 
         let kept = runner.ended();
-        let names: HashSet<_> = on_boards.iter().map(|check| &check.name).collect();
-        let mut outdated: HashSet<_> =
-            kept.iter().filter(|check| names.contains(&check.name)).map(|check| check.name.clone()).collect();
+        let is_kept =
+            |check: &&CheckSummary| kept.at(check.id.target.commit.as_str()).any(|kept| kept.name == check.name);
+        let mut outdated: HashSet<_> = on_boards.iter().filter(is_kept).map(|check| check.name.clone()).collect();
         // Only the history knows when a check ended.
         on_boards.retain(|check| check.ended.is_none() || !outdated.remove(&check.name));
         on_boards.sort_by_key(|check| (check.ended.is_some(), Reverse(check.created)));
@@ -47,8 +48,19 @@ impl Survey {
 
     /// Those that are pending, newest first, and then the others, by when they ended.
     pub fn checks(&self) -> impl Iterator<Item = &CheckSummary> {
-        let kept = self.kept.iter().rev().map(|check| &**check);
-        self.on_boards.iter().chain(kept.filter(|check| !self.outdated.contains(&check.name)))
+        self.on_boards.iter().chain(self.kept.all().filter(|check| !self.outdated.contains(&check.name)))
+    }
+
+    /// Those of the commits whose ids begin so, in no order.
+    pub fn at<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a CheckSummary> {
+        let kept = self.kept.at(prefix).filter(|check| !self.outdated.contains(&check.name));
+        self.on_boards.iter().filter(move |check| check.is_at(prefix)).chain(kept)
+    }
+
+    /// Every attempt at every workflow, in no order.
+    pub fn of_target<'a>(&'a self, repository: &'a str, target: &'a Target) -> impl Iterator<Item = &'a CheckSummary> {
+        self.at(target.commit.as_str())
+            .filter(move |check| check.id.target == *target && check.repository == repository)
     }
 
     /// Oldest first.

@@ -17,7 +17,9 @@ fn of_two_pulls_that_conflict_the_landing_and_the_ejection_are_told_and_lead_to_
     site.wait_for_section("/", "outcomes", &["#2 Add two ejected: conflicts with main in a.txt", &landed]);
     let ejected = site.get(&site.get("/").link("#2 Add two"));
     ejected.words().says(&["#2 Add two ejected", "conflicts with main in a.txt", "two into main"]);
-    site.get(&ejected.rows()[0]).words().says(&["pull #2", "The pull: ejected: conflicts"]);
+    for passed in [ejected.rows()[0].clone(), format!("/commits/{}", world.tip("two"))] {
+        site.get(&passed).words().says(&["pull #2", "The pull: ejected: conflicts"]);
+    }
     site.get("/pulls").words().says(&["#2 Add two ejected", &landed]);
 
     world.ask(["pull", "close"], &pulls[1]).exits(0);

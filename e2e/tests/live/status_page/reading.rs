@@ -187,5 +187,11 @@ fn a_reader_far_down_a_log_is_told_that_the_runner_is_gone_and_then_that_it_want
 
     let _guarded = world.start(&["--listen", &site.address, "--listen-token-file", &token_file(&world, TOKEN)]);
     browser.wait_until(&warns("token needed", "asks for its token"));
+
+    browser.open(&format!("reader:{TOKEN}@{}", site.address), "/checks?ref=later");
+    write_quick_workflows(&world, 1);
+    world.git(&["rm", "-q", ".knotless/workflows/ci.yml"]);
+    world.push("later", []);
+    browser.wait_until("$('#found').innerText.includes('w0') && $('#stale').hidden");
     world.open_gate();
 }

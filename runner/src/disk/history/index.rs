@@ -29,11 +29,15 @@ pub struct CheckSummary {
     pub relations: Relations,
 }
 
-/// In the order in which they ended.
-pub type KeptChecks = Arc<Vec<Arc<CheckSummary>>>;
+#[derive(Clone, Default)]
+pub struct KeptChecks {
+    by_end: Vec<Arc<CheckSummary>>,
+    /// Most pages are about one commit.
+    by_commit: Vec<Arc<CheckSummary>>,
+}
 
 pub struct Index {
-    checks: KeptChecks,
+    checks: Arc<KeptChecks>,
     listed: Option<Instant>,
     newly_kept: broadcast::Receiver<String>,
 }
@@ -53,10 +57,40 @@ impl CheckSummary {
         }
     }
 
+    /// By its id or the start of it.
+    pub fn is_at(&self, commit: &str) -> bool {
+        self.id.target.commit.as_str().starts_with(commit)
+    }
+
     /// By its full name or its short one.
     pub fn is_on(&self, git_ref: &str) -> bool {
         let own = &self.id.target.git_ref;
         git_ref == own.as_str() || git_ref == short_ref(own)
+    }
+}
+
+impl KeptChecks {
+    /// The last to end comes first.
+    pub fn all(&self) -> impl Iterator<Item = &CheckSummary> {
+        self.by_end.iter().rev().map(Arc::as_ref)
+    }
+
+    /// Those of the commits whose ids begin so.
+    pub fn at<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a CheckSummary> {
+        let first = self.by_commit.partition_point(|check| check.id.target.commit.as_str() < prefix);
+        self.by_commit[first..].iter().map(Arc::as_ref).take_while(move |check| check.is_at(prefix))
+    }
+
+    fn retain(&mut self, keep: impl Fn(&String) -> bool) {
+        self.by_end.retain(|check| keep(&check.name));
+        self.by_commit.retain(|check| keep(&check.name));
+    }
+
+    fn add(&mut self, checks: Vec<Arc<CheckSummary>>) {
+        self.by_end.extend(checks.iter().cloned());
+        self.by_end.sort_by(|one, other| (one.ended, &one.name).cmp(&(other.ended, &other.name)));
+        self.by_commit.extend(checks);
+        self.by_commit.sort_by(|one, other| one.id.target.commit.cmp(&other.id.target.commit));
     }
 }
 
@@ -66,7 +100,7 @@ impl Index {
         Self { checks: Arc::default(), listed: None, newly_kept: history.newly_kept.subscribe() }
     }
 
-    pub fn checks(&mut self, history: &History) -> KeptChecks {
+    pub fn checks(&mut self, history: &History) -> Arc<KeptChecks> {
         let mut changed = HashSet::new();
         loop {
             match self.newly_kept.try_recv() {
@@ -78,16 +112,18 @@ impl Index {
 
         if self.listed.is_none_or(|listed| listed.elapsed() > LIST_EVERY) {
             self.listed = Some(Instant::now());
-            let mut unknown: HashSet<_> = history.names().collect();
-            Arc::make_mut(&mut self.checks).retain(|check| unknown.remove(&check.name));
-            changed.extend(unknown);
+            let mut names: HashSet<_> = history.names().collect();
+            Arc::make_mut(&mut self.checks).retain(|name| names.contains(name));
+            for known in self.checks.all() {
+                names.remove(&known.name);
+            }
+            changed.extend(names);
         }
 
         if !changed.is_empty() {
             let checks = Arc::make_mut(&mut self.checks);
-            checks.retain(|check| !changed.contains(&check.name));
-            checks.extend(changed.into_iter().filter_map(|name| history.summary(name)).map(Arc::new));
-            checks.sort_by(|one, other| (one.ended, &one.name).cmp(&(other.ended, &other.name)));
+            checks.retain(|name| !changed.contains(name));
+            checks.add(changed.into_iter().filter_map(|name| history.summary(name)).map(Arc::new).collect());
         }
         self.checks.clone()
     }
@@ -103,7 +139,7 @@ mod tests {
     use super::*;
 
     fn keep(history: &History, workflow: &str, ended: u64) {
-        let target = Target::push("refs/heads/main", &"0".repeat(40).parse().unwrap());
+        let target = Target::push("refs/heads/main", &format!("{ended:0<40}").parse().unwrap());
         let id = CheckId { target, workflow: workflow.into(), attempt: 1 };
         let (check, ended) =
             (Check::queued(id, &"ci".into(), Timestamp::default()), Some(Timestamp::from_millis(ended)));
@@ -112,7 +148,7 @@ mod tests {
     }
 
     fn workflows(index: &mut Index, history: &History) -> Vec<String> {
-        index.checks(history).iter().map(|check| check.id.workflow.clone()).collect()
+        index.checks(history).all().map(|check| check.id.workflow.clone()).collect()
     }
 
     #[test]
@@ -122,14 +158,26 @@ mod tests {
         keep(&history, "old", 5);
         keep(&history, "again", 1);
         let mut index = Index::new(&history);
-        assert_eq!(workflows(&mut index, &history), ["again", "old"]);
+        assert_eq!(workflows(&mut index, &history), ["old", "again"]);
 
         history.names().for_each(|name| fs::write(history.named(&name).unwrap().record(), "damaged").unwrap());
         keep(&history, "new", 7);
-        keep(&history, "again", 9);
+        keep(&history, "again", 10);
         index.listed = None;
 
-        assert_eq!(workflows(&mut index, &history), ["old", "new", "again"]);
+        assert_eq!(workflows(&mut index, &history), ["again", "new", "old"]);
+    }
+
+    #[test]
+    fn commits_are_found_by_the_start_of_their_ids() {
+        let state = tempfile::tempdir().unwrap();
+        let history = History::new(state.path());
+        [31, 19, 25, 21].into_iter().for_each(|commit| keep(&history, &commit.to_string(), commit));
+        let kept = Index::new(&history).checks(&history);
+
+        let found = |prefix| kept.at(prefix).map(|check| check.id.workflow.as_str()).collect::<Vec<_>>().join(" ");
+
+        assert_eq!(["2", "25", "22", "4", ""].map(found), ["21 25", "25", "", "", "19 21 25 31"]);
     }
 
     #[test]
