@@ -2,7 +2,7 @@
 # Measures release builds on the local cluster beside a baseline, and prints the table of
 # docs/reference/performance.md. Needs root, 10 GiB of disk, and an otherwise idle machine.
 #
-#   scripts/bench.sh [--rounds N] [steps|latency|cache|memory|checkout|bytes|log|crowd|idle|history]...
+#   scripts/bench.sh [--rounds N] [steps|latency|cache|memory|checkout|bytes|log|crowd|idle|history|page]...
 set -euo pipefail
 
 cd "$(dirname "$0")/.."

@@ -125,7 +125,7 @@ pub struct WatchFlags {
     /// A file with a token that is good for /poke alone
     #[arg(long, value_name = "FILE", requires = "listen")]
     pub poke_token_file: Option<PathBuf>,
-    /// Where people reach the status page, for the links in reports
+    /// Where people reach the status page, for the links in reports and in `checks`
     #[arg(long, value_name = "URL", value_parser = http::base_url)]
     pub public_url: Option<String>,
     /// Shell text that is run for each ended check, landing and ejection, with one line of JSON on its input

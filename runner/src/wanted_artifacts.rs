@@ -5,6 +5,7 @@ use std::fmt;
 
 use knotless_core::check::Event;
 use knotless_core::text;
+use knotless_core::workflow::{answers_to, meant_by};
 use serde::Deserialize;
 
 use crate::disk::{CheckSummary, KeptChecks};
@@ -54,16 +55,21 @@ impl WantedArtifacts {
 
         if let Some(wanted) = &self.workflow {
             let names: BTreeSet<_> = runs.iter().map(|run| run.id.workflow.clone()).collect();
-            if !names.is_empty() && !names.contains(wanted) {
+            runs.retain(|run| answers_to(&run.id.workflow, wanted));
+            if !names.is_empty() && runs.is_empty() {
                 return Err(NoArtifacts::OtherWorkflows(
                     text::line(&self.to_string(), 600),
                     names.into_iter().collect(),
                 ));
             }
-            runs.retain(|run| run.id.workflow == *wanted);
         }
         let newest = runs.iter().max_by_key(|run| run.created).ok_or_else(no_run)?.id.target.commit.clone();
         runs.retain(|run| run.id.target.commit == newest);
+
+        if let Some(wanted) = &self.workflow {
+            let is_meant = meant_by(wanted, runs.iter().map(|run| &run.id.workflow).collect::<Vec<_>>());
+            runs.retain(|run| is_meant(&run.id.workflow));
+        }
 
         let keepers: BTreeSet<_> =
             runs.iter().filter(|run| run.has_artifacts).map(|run| run.id.workflow.clone()).collect();

@@ -16,7 +16,7 @@ fn thirty_hours_ahead() -> World {
 /// For all that the runner's host starts from now on.
 pub fn set_ahead(world: &mut World, offset: &str) {
     // Not the command itself, which would stand between the test and the runner's signals.
-    let library = run(world.host.command("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]), b"").read();
+    let library = run(world.user.command("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]), b"").read();
     world.host.set("LD_PRELOAD", library);
     world.host.set("FAKETIME", offset);
     for switch in ["FAKETIME_DONT_FAKE_MONOTONIC", "FAKETIME_DISABLE_SHM", "NO_FAKE_STAT"] {

@@ -49,6 +49,19 @@ done"#;
     let commit = push_workflows(&world, &[("ci", &ci), ("ship", &format!("after: ci\n{}", one_step(fetch)))]);
 
     assert_eq!(passed(&world, &commit, "ship").step_lines(), ["3.12", "a/b $(id)"]);
+    let list = |workflow| {
+        world.host.knotless(&[
+            "artifacts",
+            &world.url,
+            "--ref=main",
+            "--state-dir",
+            world.state_dir("ci-1").to_str().unwrap(),
+            "--workflow",
+            workflow,
+        ])
+    };
+    list("ci").stderr.says(&["name one with --workflow"]).says(&CELLS);
+    list(CELLS[1]).exits(0).stdout.says(&["\tv"]);
 }
 
 #[test]

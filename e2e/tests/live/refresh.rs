@@ -255,6 +255,31 @@ fn an_admin_of_one_namespace_behind_a_path_prefix_is_enough() {
 }
 
 #[test]
+fn an_admin_who_cannot_grant_the_reading_of_logs_still_gets_a_token() {
+    let world = World::on_kubernetes();
+    let admin = world.root().join("admin.kubeconfig");
+    namespace_admin(&world).write(&admin);
+    let held = [
+        "jobs",
+        "pods",
+        "pods/exec",
+        "networkpolicies",
+        "events",
+        "serviceaccounts",
+        "serviceaccounts/token",
+        "roles",
+        "rolebindings",
+    ];
+    let verbs = ["create", "get", "list", "watch", "patch", "delete"];
+    let rules = json!({ "rules": [{ "apiGroups": ["*"], "resources": held, "verbs": verbs }] });
+    world.kubectl(&["patch", "role", "boss", "--type=merge", "-p", &rules.to_string()]);
+
+    e2e::wait_until("the warning", || refresh_as(&world, &admin, &["--force"]).exits(0).stderr.has(&["pods/log"]));
+
+    assert!(scoped(&world).is_accepted());
+}
+
+#[test]
 fn an_authority_in_a_file_is_copied_in() {
     let world = World::on_kubernetes();
     let mut admin = Kubeconfig::read(&cluster().admin_kubeconfig);

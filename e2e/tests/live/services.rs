@@ -14,6 +14,8 @@ under_both! {
     a_port_that_never_opens_is_waited_for_only_so_long,
     a_service_that_dies_ends_the_running_step_and_stop_still_runs,
     a_step_that_fails_for_a_dead_service_names_the_service,
+    a_finish_step_outlives_its_service_and_no_step_follows,
+    a_service_that_runs_out_of_memory_names_the_flag,
     a_failure_shows_each_services_output_with_no_secret,
     a_run_goes_on_with_its_service_across_a_kill_of_the_runner,
 }
@@ -92,6 +94,28 @@ fn a_step_that_fails_for_a_dead_service_names_the_service(world: &World) {
     let (mut runner, commit) = pushed(world, &workflow, &[]);
 
     ends(world, &mut runner, &commit, "error", &["the service db ended"]);
+}
+
+fn a_finish_step_outlives_its_service_and_no_step_follows(world: &World) {
+    let steps =
+        "[{run: redis-cli shutdown nosave; sleep 5; echo deployed, finish: true}, {run: echo again, finish: true}]";
+
+    let (mut runner, commit) = pushed(world, &with_db(world, "port: 6379", steps), &[]);
+
+    ends(world, &mut runner, &commit, "error", &["the service db ended"]);
+    world.log(&commit, "ci").says(&["deployed\n"]).lacks("again\n");
+}
+
+fn a_service_that_runs_out_of_memory_names_the_flag(world: &World) {
+    let workflow = with_db(
+        world,
+        "port: 6379, command: [sh, -c, 'sleep 1; exec dd if=/dev/zero of=/dev/null bs=200M']",
+        "[{run: 'true'}]",
+    );
+
+    let (mut runner, commit) = pushed(world, &workflow, &["--service-memory", "32Mi"]);
+
+    ends(world, &mut runner, &commit, "error", &["the service db", "memory", "--service-memory"]);
 }
 
 fn a_failure_shows_each_services_output_with_no_secret(world: &World) {

@@ -261,6 +261,9 @@ pub enum Status {
 }
 
 impl Status {
+    pub const ALL: [Self; 6] =
+        [Self::Queued, Self::Running, Self::Success, Self::Failure, Self::Error, Self::Cancelled];
+
     pub fn has_ended(self) -> bool {
         !matches!(self, Self::Queued | Self::Running)
     }

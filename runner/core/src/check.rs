@@ -3,6 +3,7 @@
 mod target;
 
 use std::fmt::{self, Write};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -35,6 +36,9 @@ pub struct Check {
     /// Once it has begun. It is no step, and its failure is not the check's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stop: Option<Box<StepResult>>,
+    /// Where its services' output starts in the log.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub services_offset: Option<u64>,
     pub log: Option<LogRef>,
     /// Why `log` stops short of the whole.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -68,6 +72,7 @@ impl Check {
             timeline: Vec::new(),
             steps: Vec::new(),
             stop: None,
+            services_offset: None,
             log: None,
             log_note: None,
             artifacts: None,
@@ -78,12 +83,13 @@ impl Check {
         }
     }
 
-    pub fn steps_and_stop_mut(&mut self) -> impl Iterator<Item = &mut StepResult> {
-        self.steps.iter_mut().chain(self.stop.as_deref_mut())
+    pub fn log_offsets_mut(&mut self) -> impl Iterator<Item = &mut u64> {
+        let steps = self.steps.iter_mut().chain(self.stop.as_deref_mut());
+        steps.flat_map(|step| &mut step.log_offset).chain(&mut self.services_offset)
     }
 
     pub fn end(&mut self, verdict: Verdict) {
-        for step in self.steps_and_stop_mut() {
+        for step in self.steps.iter_mut().chain(self.stop.as_deref_mut()) {
             step.status = match step.status {
                 StepStatus::Queued => StepStatus::Skipped,
                 StepStatus::Running if verdict.status == Status::Cancelled => StepStatus::Cancelled,
@@ -95,6 +101,12 @@ impl Check {
         self.status = verdict.status;
         self.cause = Some(verdict.kind);
         self.reason = verdict.reason;
+    }
+
+    /// From its creation, as far as it is on record.
+    pub fn duration(&self) -> Duration {
+        let spans = self.timeline.iter().map(|span| span.duration_ms);
+        Duration::from_millis(spans.chain(self.steps.iter().map(|step| step.duration_ms)).fold(0, u64::saturating_add))
     }
 
     /// It did not pass, and nothing in its commit is to blame.

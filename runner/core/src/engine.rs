@@ -229,10 +229,17 @@ impl Engine {
         RepoStatus {
             checks: checks.map(shown).collect(),
             default_branch: self.default_branch(),
+            others: self.other_runners(),
             pulls: pulls.clone(),
             queues: self.work.queues.status(title),
             troubles: troubles.chain(unfetched).collect(),
         }
+    }
+
+    fn other_runners(&self) -> Option<OtherRunners> {
+        let mut heads = self.remote.looks.latest.as_ref()?.look.checks.clone();
+        heads.remove(&self.cx.settings.runner);
+        (!heads.is_empty()).then(|| OtherRunners { heads, authority: self.remote.trust.authority.clone() })
     }
 
     fn default_branch(&self) -> Option<BranchStatus> {

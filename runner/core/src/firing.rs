@@ -20,6 +20,8 @@ pub struct Firing {
     pub schedule: String,
     pub time: Timestamp,
     pub commit: Oid,
+    /// For a runner that has missed them, and whose clock has yet to reach them.
+    pub earlier: Vec<Timestamp>,
 }
 
 /// The workflows that fire together: one file's cells, and those with the same schedule that `after` joins to them.
@@ -75,6 +77,10 @@ impl Fired {
         if self.since > now + CLOCK_STEP {
             self.since = now;
         }
+    }
+
+    pub fn times(&self) -> &[Timestamp] {
+        &self.times
     }
 
     pub fn has(&self, time: Timestamp) -> bool {

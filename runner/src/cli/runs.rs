@@ -18,9 +18,6 @@ use super::table::{Cell, Format, Table};
 use super::terminal::remark;
 use crate::util;
 
-const STATUSES: [Status; 6] =
-    [Status::Queued, Status::Running, Status::Success, Status::Failure, Status::Error, Status::Cancelled];
-
 #[derive(Args)]
 pub struct Runs {
     #[command(flatten)]
@@ -123,6 +120,6 @@ pub fn ago(age: Duration) -> String {
 }
 
 fn status(word: &str) -> Result<Status, String> {
-    let known = STATUSES.into_iter().find(|status| status.to_string() == word);
-    known.ok_or_else(|| format!("expected one of {}", STATUSES.map(|status| status.to_string()).join(", ")))
+    let known = Status::ALL.into_iter().find(|status| status.to_string() == word);
+    known.ok_or_else(|| format!("expected one of {}", Status::ALL.map(|status| status.to_string()).join(", ")))
 }

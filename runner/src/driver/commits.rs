@@ -1,11 +1,15 @@
-//! A commit's subject and author, for the status page.
+//! A commit's subject, its author and other runners' checks of it, for the status page.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use anyhow::Result;
 use futures::future::BoxFuture;
+use knotless_core::check::Check;
 use knotless_core::oid::Oid;
+use knotless_core::record::{Checks, Opened};
 use knotless_core::text;
 
 use super::repository::Repository;
@@ -19,28 +23,65 @@ const BYTES_READ: usize = 64 << 10;
 /// A check's result waits for this, and is worth more.
 const PATIENCE: Duration = Duration::from_secs(2);
 
+type Memory<K, V> = Mutex<HashMap<K, V>>;
+
 /// So that a page which is left open starts no git.
 #[derive(Default)]
-pub struct RecentCommits(Mutex<HashMap<Oid, CommitSummary>>);
+pub struct RecentCommits {
+    summaries: Memory<Oid, CommitSummary>,
+    /// By a runner's head and the commit.
+    records: Memory<(Oid, Oid), Vec<Opened<Checks>>>,
+    /// The engine reads through the same git, and so waits behind one visitor at most.
+    turn: tokio::sync::Mutex<()>,
+}
+
+impl Repository {
+    async fn remembered<K: Eq + Hash, V: Clone>(
+        &self,
+        memory: &Memory<K, V>,
+        key: K,
+        read: impl Future<Output = Result<Option<V>>>,
+    ) -> Option<V> {
+        if let Some(known) = lock(memory).get(&key) {
+            return Some(known.clone());
+        }
+        let in_turn = async {
+            let _turn = self.commits.turn.lock().await;
+            self.mirror().read(read).await
+        };
+        let found = tokio::time::timeout(PATIENCE, in_turn).await.ok()?.ok()??;
+
+        let mut memory = lock(memory);
+        if memory.len() >= REMEMBERED {
+            memory.clear();
+        }
+        memory.insert(key, found.clone());
+        Some(found)
+    }
+}
 
 impl CommitSource for Repository {
     fn describe<'a>(&'a self, commit: &'a Oid) -> BoxFuture<'a, Option<CommitSummary>> {
+        let read = async {
+            let object = self.mirror().objects.find(commit, BYTES_READ).await?.filter(|object| object.kind == "commit");
+            Ok(object.map(|object| summarize(&String::from_utf8_lossy(&object.bytes))))
+        };
+        Box::pin(self.remembered(&self.commits.summaries, commit.clone(), read))
+    }
+
+    fn others_checks<'a>(&'a self, commit: &'a Oid) -> BoxFuture<'a, Vec<Check>> {
         Box::pin(async move {
-            if let Some(known) = lock(&self.commits.0).get(commit) {
-                return Some(known.clone());
+            let Some(others) = self.status.borrow().others.clone() else { return Vec::new() };
+            let mut checks = Vec::new();
+            for (runner, head) in &others.heads {
+                let read =
+                    async { Ok(Some(self.own.records.checks(head, commit).await?.into_iter().flatten().collect())) };
+                let records = self.remembered(&self.commits.records, (head.clone(), commit.clone()), read).await;
+                let accepted = records.iter().flatten().flat_map(|record| others.authority.checks(runner, record));
+                checks
+                    .extend(accepted.flat_map(|(checks, _)| checks).filter(|check| check.id.target.commit == *commit));
             }
-
-            let mirror = self.mirror();
-            let found = tokio::time::timeout(PATIENCE, mirror.read(mirror.objects.find(commit, BYTES_READ))).await;
-            let object = found.ok()?.ok()?.filter(|object| object.kind == "commit")?;
-            let summary = summarize(&String::from_utf8_lossy(&object.bytes));
-
-            let mut recent = lock(&self.commits.0);
-            if recent.len() >= REMEMBERED {
-                recent.clear();
-            }
-            recent.insert(commit.clone(), summary.clone());
-            Some(summary)
+            checks
         })
     }
 }

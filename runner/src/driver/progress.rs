@@ -48,13 +48,23 @@ impl ProgressFeed {
 
     /// Unless nothing has changed.
     pub fn send(&self) {
-        let Check { id, status, reason, timeline, steps, stop, artifacts, unguarded, .. } = lock(&self.check).clone();
+        let Check { id, status, reason, timeline, steps, stop, services_offset, artifacts, unguarded, .. } =
+            lock(&self.check).clone();
         let log_bytes = self
             .keeper
             .as_ref()
             .map_or_else(|| self.dir.log().metadata().map_or(0, |file| file.len()), Keeper::log_bytes);
-        let progress =
-            Progress { status, reason, timeline, steps, stop, artifacts, has_no_secrets: unguarded, log_bytes };
+        let progress = Progress {
+            status,
+            reason,
+            timeline,
+            steps,
+            stop,
+            services_offset,
+            artifacts,
+            has_no_secrets: unguarded,
+            log_bytes,
+        };
 
         if lock(&self.sent).replace(progress.clone()).as_ref() != Some(&progress) {
             let _ = self.inbox.send(Input::Progress(id, Box::new(progress)));

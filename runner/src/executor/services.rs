@@ -7,7 +7,9 @@ pub const TAIL_LINES: u32 = 40;
 pub const TAIL_BYTES: u32 = 256 << 10;
 
 pub fn ended(service: &str, code: i32) -> Cause {
-    Cause::Service { service: service.to_owned(), what: format!("ended with code {code}") }
+    // A runtime may drop the kernel's reason, and leave only the code of a SIGKILL.
+    let hint = if code == 137 { ", most likely for lack of memory (--service-memory)" } else { "" };
+    Cause::Service { service: service.to_owned(), what: format!("ended with code {code}{hint}") }
 }
 
 pub fn not_started(service: &str, why: &str) -> Cause {

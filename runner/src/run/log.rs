@@ -130,9 +130,7 @@ impl Log {
                 show_size(dropped)
             );
             file.write_all(marker.as_bytes())?;
-            for offset in
-                check.steps_and_stop_mut().filter_map(|step| step.log_offset.as_mut()).filter(|at| **at > head_size)
-            {
+            for offset in check.log_offsets_mut().filter(|at| **at > head_size) {
                 *offset = offset.saturating_sub(dropped).max(head_size) + marker.len() as u64;
             }
         }

@@ -12,6 +12,7 @@ mod output;
 mod policy;
 mod resuming;
 mod services;
+mod setup;
 mod spec;
 mod standing;
 mod starting;
@@ -26,7 +27,7 @@ use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use knotless_agent::protocol::{Command, Event, GRACE, Setup};
+use knotless_agent::protocol::{Command, Event, GRACE};
 use knotless_core::cause::{Cause, Verdict};
 use knotless_core::check::{Phase, Span, Status};
 use knotless_core::{text, time};
@@ -265,18 +266,6 @@ impl Run<'_> {
         self.lost(lost)
     }
 
-    fn has_origin_and_layers(&self) -> bool {
-        self.agent_version >= 3
-    }
-
-    /// An older agent would leave out a step's `env` without a word.
-    fn unknown_to_agent(&self) -> Option<Cause> {
-        let workflow = &self.spec.workflow;
-        let needs_4 = !workflow.services.is_empty() || workflow.steps.iter().any(|step| !step.env.is_empty());
-        let why = "it is too old for services and a step's env; rebuild the one given by --agent";
-        (needs_4 && self.agent_version < 4).then(|| Cause::Agent(why.to_owned()))
-    }
-
     async fn run_in_sandbox(
         &mut self,
         checkout: &mut PendingCheckout<'_>,
@@ -355,40 +344,6 @@ impl Run<'_> {
     fn mark(&mut self) {
         self.standing.place = self.reader.place();
         self.reporter.reached(&self.standing, std::mem::take(&mut self.unmarked_bytes));
-    }
-
-    fn setup(&self) -> Setup {
-        let RunSpec { workflow, check, source, repository, .. } = self.spec;
-        let merge = source.merge.as_ref();
-        let pulls = merge.map(|merge| merge.pulls.iter().map(u64::to_string).collect::<Vec<_>>().join(","));
-        let variables = [
-            ("CI", "true".to_owned()),
-            ("KNOTLESS_RUN_SHA", source.commit.to_string()),
-            ("KNOTLESS_RUN_REF", check.target.git_ref.to_string()),
-            ("KNOTLESS_RUN_REPO", repository.clone()),
-            ("KNOTLESS_RUN_PULL", pulls.unwrap_or_default()),
-            ("KNOTLESS_RUN_BASE", merge.map(|merge| merge.base.to_string()).unwrap_or_default()),
-        ];
-        // A workflow may have used these names before the runner did, so its own come later and win.
-        let yielding = [
-            ("KNOTLESS_RUN_EVENT", check.target.event.to_string()),
-            ("KNOTLESS_RUN_WORKFLOW", check.workflow.clone()),
-            ("KNOTLESS_RUN_ATTEMPT", check.attempt.to_string()),
-        ];
-        let owned = |(name, value): (&str, String)| (name.to_owned(), value);
-
-        // On the host an absolute path is this machine's own.
-        let in_checkout = |path: &&String| !path.starts_with(['/', '~']) && !path.contains("..");
-        let on_host = self.context.backend.runs_on_host();
-        Setup {
-            env: [&yielding.map(owned)[..], &workflow.env, &variables.map(owned)].concat(),
-            cache: workflow.cache.iter().filter(|path| !on_host || in_checkout(path)).cloned().collect(),
-            artifacts: workflow.artifacts.clone(),
-            artifacts_token: (!workflow.after.is_empty()).then(util::nonce),
-            may_be_resumed: self.reporter.first_needed().is_some(),
-            origin_path: origin::path(self.spec),
-            attach: workflow.attach.clone(),
-        }
     }
 
     fn set_reason(&mut self, status: Status, reason: &str) {

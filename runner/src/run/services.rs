@@ -68,13 +68,12 @@ impl Run<'_> {
                 Ok(output) if output.is_empty() => Err("it has printed nothing".to_owned()),
                 read => read.map_err(|why| format!("cannot read its output: {why}")),
             };
-            match output {
-                Ok(output) => {
-                    self.note(&format!("service {name}: the end of its output"));
-                    // It has no secrets of its own, but a database logs what a step sends it.
-                    let _ = self.write_output(&output::masked(self.spec, &output)).await;
-                }
-                Err(why) => drop(self.note(&format!("service {name}: {why}"))),
+            let heading = output.as_ref().err().map_or("the end of its output", |why| why);
+            let offset = self.note(&format!("service {name}: {heading}"));
+            self.reporter.update(&mut |check| _ = check.services_offset.get_or_insert(offset));
+            if let Ok(output) = output {
+                // It has no secrets of its own, but a database logs what a step sends it.
+                let _ = self.write_output(&output::masked(self.spec, &output)).await;
             }
         }
     }

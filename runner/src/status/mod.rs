@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use knotless_core::check::CheckId;
+use knotless_core::check::{Check, CheckId};
 use knotless_core::engine::{Life, RepoStatus};
 use knotless_core::oid::Oid;
 use tokio::sync::watch;
@@ -50,6 +50,8 @@ pub struct RepoView {
 pub trait CommitSource: Send + Sync {
     /// `None` if the mirror cannot tell.
     fn describe<'a>(&'a self, commit: &'a Oid) -> BoxFuture<'a, Option<CommitSummary>>;
+    /// What other runners have published of it, as far as the mirror can tell.
+    fn others_checks<'a>(&'a self, commit: &'a Oid) -> BoxFuture<'a, Vec<Check>>;
 }
 
 pub struct DiskStatus {

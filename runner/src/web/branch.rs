@@ -1,6 +1,8 @@
 //! The state of a repository's default branch.
 
-use knotless_core::check::Event;
+use std::collections::BTreeSet;
+
+use knotless_core::check::{Check, Event};
 use knotless_core::engine::BranchStatus;
 use maud::{Markup, html};
 
@@ -16,6 +18,7 @@ pub struct DefaultBranch {
     /// Unless the repository has none, or has not been reached.
     branch: Option<BranchStatus>,
     tip: Option<CommitSummary>,
+    others: Vec<Check>,
 }
 
 impl DefaultBranch {
@@ -25,11 +28,17 @@ impl DefaultBranch {
             Some(branch) => repository.commits.describe(&branch.tip).await,
             None => None,
         };
-        Self { repository: repository.name.clone(), branch, tip }
+        let earlier = branch.iter().flat_map(|branch| &branch.left_out).map(|(_, target)| &target.commit);
+        let mut others = Vec::new();
+        for commit in earlier.chain(branch.iter().map(|branch| &branch.tip)).collect::<BTreeSet<_>>() {
+            others.extend(repository.commits.others_checks(commit).await);
+        }
+        Self { repository: repository.name.clone(), branch, tip, others }
     }
 
     pub fn render(&self, links: Links, survey: &Survey) -> Markup {
         let repository = &self.repository;
+        let survey = survey.clone().with_others(repository, &self.others);
         let name = links.repository_unless_implied(repository);
         let Some(branch) = &self.branch else {
             return html! { li.note data-key=(repository) { (name) "No default branch has been seen yet." } };
@@ -52,7 +61,7 @@ impl DefaultBranch {
                 @if let Some(status) = rows::overall(&checks) { (badge(status)) }
                 (links.commit(repository, &branch.tip))
                 @if let Some(tip) = &self.tip { span.reason { (words(&tip.subject)) } }
-                @if checks.is_empty() { span.chips.quiet { "This runner has no check of this commit." } }
+                @if checks.is_empty() { span.chips.quiet { "It has no check." } }
                 @else { (rows::chips(links, &checks, &links.to_commit(repository, &branch.tip))) }
             }
         }

@@ -12,7 +12,7 @@ use maud::{Markup, html};
 use super::links::Links;
 use super::log::{LineNumber, WhichLine};
 use super::parts::{Page, Refusal, ago, badge, mark, words};
-use super::survey::{Survey, WholeCheck, is_of_workflow, latest_by_workflow};
+use super::survey::{Survey, WholeCheck, latest_by_workflow};
 use super::{Asked, Site, log, pulls, rows, timeline};
 use crate::disk::CheckSummary;
 
@@ -75,18 +75,19 @@ fn render(links: Links, name: &str, whole: &WholeCheck, line: Option<LineNumber>
             }
         }
     };
-    Page { title: &format!("{}: {id}", check.status), links, live: whole.may_change }.around(content)
+    let live = whole.may_change || pulls::is_of_open_pull(links, repository, &id.target);
+    Page { title: &format!("{}: {id}", check.status), links, live }.around(content)
 }
 
 /// One that another runner ran leads to the commit's page.
 fn earlier_workflows(links: Links, whole: &WholeCheck, siblings: &[&CheckSummary]) -> Markup {
     let after = &whole.relations.after;
     let commit = links.to_commit(&whole.repository, &whole.check.id.target.commit);
-    let known = siblings.iter().copied().filter(|other| after.iter().any(|name| is_of_workflow(other, name)));
+    let known = siblings.iter().copied().filter(|other| after.contains(&other.id.workflow));
     let known = latest_by_workflow(known);
     html! {
         @if !known.is_empty() { (rows::chips(links, &known, &commit)) }
-        @for name in after.iter().filter(|name| !known.iter().any(|other| is_of_workflow(other, name))) {
+        @for name in after.iter().filter(|name| !known.iter().any(|other| other.id.workflow == **name)) {
             a href=(commit) { (words(name)) }
         }
     }

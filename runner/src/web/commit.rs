@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use axum::extract::{Path, State};
 use axum::response::Response;
+use knotless_core::check::{Check, Event};
 use knotless_core::ledger::PastOutcome;
 use knotless_core::oid::Oid;
 use knotless_core::request::Outcome;
@@ -43,7 +44,11 @@ pub async fn page(State(site): State<Arc<Site>>, Path(given): Path<String>, aske
     if commit.summary.is_none() && !commit.has_checks {
         return missing().page(Links::from_below(&site.runner));
     }
-    site.render(move |site| render(Links::from_below(&site.runner), &commit)).await
+    let others = match site.runner.watched(&commit.repository) {
+        Some(watched) => watched.commits.others_checks(&commit.id).await,
+        None => Vec::new(),
+    };
+    site.render(move |site| render(Links::from_below(&site.runner), &commit, &others)).await
 }
 
 fn find(runner: &RunnerStatus, repository: &str, given: &str) -> Result<Commit, Refusal> {
@@ -75,11 +80,16 @@ fn missing() -> Refusal {
     Refusal::Missing("commit", "This runner has no check of it, pending or from the last 14 days.".to_owned())
 }
 
-fn render(links: Links, Commit { repository, id, summary, .. }: &Commit) -> Response {
-    let survey = Survey::of(links.runner);
+fn render(links: Links, Commit { repository, id, summary, .. }: &Commit, others: &[Check]) -> Response {
+    let survey = Survey::of(links.runner).with_others(repository, others);
     let mut by_target = BTreeMap::<_, Vec<_>>::new();
     for check in survey.at(id.as_str()).filter(|check| check.repository == *repository) {
-        by_target.entry((Reverse(check.id.target.event), &check.id.target)).or_default().push(check);
+        let mut target = check.id.target.clone();
+        // All of a schedule's times go together.
+        if let Event::Schedule(time) = &mut target.event {
+            *time = Default::default();
+        }
+        by_target.entry((Reverse(target.event), target)).or_default().push(check);
     }
     let groups: Vec<_> =
         by_target.into_iter().map(|((_, target), checks)| (target, latest_by_workflow(checks))).collect();
@@ -106,7 +116,7 @@ fn render(links: Links, Commit { repository, id, summary, .. }: &Commit) -> Resp
                 }
             }
             @if groups.len() > MAX_TARGETS { p.more { a href=(all) { "On " (groups.len() - MAX_TARGETS) " more refs" } } }
-            @if groups.is_empty() { h2 { "Checks" } (rows::list(links, &[], "This runner has no check of this commit.")) }
+            @if groups.is_empty() { h2 { "Checks" } (rows::list(links, &[], "It has no check from the last 14 days.")) }
         }
     };
     Page { title: subject, links, live: true }.around(content)

@@ -4,13 +4,10 @@ use knotless_core::check::Status;
 use serde::Deserialize;
 
 use super::parts::{Refusal, number, quoted};
-use super::survey::is_of_workflow;
 use crate::disk::CheckSummary;
 use crate::http::encode;
 use crate::status::RunnerStatus;
-
-pub const STATUSES: [Status; 6] =
-    [Status::Queued, Status::Running, Status::Success, Status::Failure, Status::Error, Status::Cancelled];
+use knotless_core::workflow::answers_to;
 
 /// As it is in the address. An empty field, which is what a form sends for one that is not filled in, allows anything.
 #[derive(Clone, Default, Deserialize)]
@@ -72,7 +69,7 @@ impl Filter<'_> {
         self.status.is_none_or(|status| status == check.status)
             && self.commit.as_ref().is_none_or(|prefix| check.is_at(prefix.as_str()))
             && self.pull.is_none_or(|pull| target.pull == Some(pull) || check.relations.pulls.contains(&pull))
-            && self.workflow.is_none_or(|name| is_of_workflow(check, name))
+            && self.workflow.is_none_or(|name| answers_to(&check.id.workflow, name))
             && self.git_ref.is_none_or(|name| check.is_on(name))
             && self.repository.is_none_or(|name| name == check.repository)
     }
@@ -96,8 +93,8 @@ pub fn filled(field: &str) -> Option<&str> {
 }
 
 fn status(given: &str) -> Result<Status, Refusal> {
-    STATUSES.into_iter().find(|status| status.to_string().eq_ignore_ascii_case(given)).ok_or_else(|| {
-        let known = STATUSES.map(|status| status.to_string()).join(", ");
+    Status::ALL.into_iter().find(|status| status.to_string().eq_ignore_ascii_case(given)).ok_or_else(|| {
+        let known = Status::ALL.map(|status| status.to_string()).join(", ");
         Refusal::Malformed(format!("There is no status {}. The statuses are: {known}.", quoted(given)))
     })
 }

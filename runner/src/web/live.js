@@ -46,6 +46,9 @@ async function fetchPage() {
     });
     if (response.status === 401) return { brief: "token needed", trouble: "The runner asks for its token: reload to give it." };
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    // After a restart the runner knows little until it has read the repository.
+    const refusal = !main.querySelector("#refusal") && page.getElementById("refusal");
+    if (refusal) return { brief: "not found", trouble: refusal.textContent };
     // A proxy's own page has no such element.
     if (page.getElementById("stale")) return { page };
     return { brief: "no answer", trouble: `The runner's address answers ${response.status}, without the page.` };
@@ -164,6 +167,7 @@ main.addEventListener("click", ({ target }) => touched.add(target.closest("detai
 const linked = main.querySelector(".linked");
 // After the browser's own jump to the fragment, which leaves the line at the very edge.
 if (linked) addEventListener("load", () => requestAnimationFrame(() => linked.scrollIntoView({ block: "center" })));
+else if (/^#L\d+$/.test(location.hash) && !location.search) location.replace(`?line=${location.hash.slice(2)}${location.hash}`);
 else if (!location.hash && !main.querySelector("#no-line")) reveal();
 
 follow();

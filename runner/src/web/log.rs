@@ -8,7 +8,8 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 
-use knotless_core::check::{Check, StepResult, StepStatus};
+use knotless_core::cause::Kind;
+use knotless_core::check::{Check, Status, StepResult, StepStatus};
 use maud::{Markup, html};
 use serde::Deserialize;
 
@@ -32,10 +33,15 @@ impl WhichLine {
     }
 }
 
+enum Part<'a> {
+    SetUp,
+    Step(&'a StepResult),
+    Services,
+}
+
 struct Fold<'a> {
     id: String,
-    /// The set-up has none.
-    step: Option<&'a StepResult>,
+    of: Part<'a>,
     lines: Range<LineNumber>,
     /// To show it whole.
     cost: u64,
@@ -66,7 +72,7 @@ fn card(log: &Lines, name: &str, check: &Check, linked: Option<LineNumber>, log_
                 @let open = number == focus;
                 @let excerpt = Excerpt::choose(log, fold.lines, linked, if open { BUDGET } else { share })?;
                 details open[open] data-focus[open] data-key=(fold.id) {
-                    (summary(fold.step))
+                    (summary(&fold.of))
                     div.output id=(fold.id) tabindex="0" { pre { code { (excerpt.render(name)?) } } }
                 }
             }
@@ -77,8 +83,13 @@ fn card(log: &Lines, name: &str, check: &Check, linked: Option<LineNumber>, log_
     })
 }
 
-fn summary(step: Option<&StepResult>) -> Markup {
-    let Some(step) = step else { return html! { summary { span.mark {} span.name.quiet { "Set-up" } } } };
+fn summary(part: &Part) -> Markup {
+    let plain = |name| html! { summary { span.mark {} span.name.quiet { (name) } } };
+    let step = match part {
+        Part::SetUp => return plain("Set-up"),
+        Part::Services => return plain("Services"),
+        Part::Step(step) => step,
+    };
     html! {
         summary {
             (mark(step.status))
@@ -100,22 +111,30 @@ pub fn steps(check: &Check) -> impl Iterator<Item = (String, &StepResult)> {
 }
 
 fn folds<'a>(log: &Lines, check: &'a Check) -> io::Result<Vec<Fold<'a>>> {
-    let offsets: Vec<_> = steps(check).map(|(_, step)| step.log_offset).collect();
-    let named = [("step-0".to_owned(), None)].into_iter().chain(steps(check).map(|(id, step)| (id, Some(step))));
-    let fold = |((id, step), bytes): (_, Range<u64>)| {
+    let services = check.services_offset;
+    let offsets: Vec<_> = steps(check).map(|(_, step)| step.log_offset).chain(services.map(Some)).collect();
+    let named =
+        [("step-0".to_owned(), Part::SetUp)].into_iter().chain(steps(check).map(|(id, step)| (id, Part::Step(step))));
+    let named = named.chain(services.map(|_| ("services".to_owned(), Part::Services)));
+    let fold = |((id, of), bytes): (_, Range<u64>)| {
         let lines = log.number_at(bytes.start)?..log.number_at(bytes.end)?;
-        Ok(Fold { id, step, cost: excerpt::cost(lines.end - lines.start, bytes.end - bytes.start), lines })
+        Ok(Fold { id, of, cost: excerpt::cost(lines.end - lines.start, bytes.end - bytes.start), lines })
     };
     named.zip(ranges(offsets.into_iter(), log.bytes())).map(fold).collect()
 }
 
-/// The fold that is open at first: the step that failed or is running, or else the last that ran. 0 is the set-up.
+/// The fold that is open at first: the services or the step that failed, the step that is running, or else the last that ran. 0 is the set-up.
 fn focus(check: &Check) -> usize {
+    if check.cause == Some(Kind::Service) && check.services_offset.is_some() {
+        return steps(check).count() + 1;
+    }
     let last = check.steps.iter().rposition(|step| !matches!(step.status, StepStatus::Queued | StepStatus::Skipped));
     let have_passed = last.is_none_or(|last| check.steps[last].status == StepStatus::Success);
     match check.stop.as_ref().map(|stop| stop.status) {
         // Its own failure is not the check's, but the run may have been cut off in it.
         Some(StepStatus::Running | StepStatus::Error | StepStatus::Cancelled) if have_passed => check.steps.len() + 1,
+        // What went wrong after it is told in its fold.
+        Some(_) if have_passed && check.status == Status::Error => check.steps.len() + 1,
         _ => last.map_or(0, |index| index + 1),
     }
 }

@@ -70,7 +70,9 @@ pub async fn bind<S: Fn()>(
 
     let site = Arc::new(Site { runner, pokes: Pokes::new(poke::GAP), renders: Arc::new(Semaphore::new(RENDERS)) });
     Ok(async move {
-        tokio::join!(serve(listener, routes(site.clone(), guard)), site.pokes.relay(sweep));
+        // So that no visitor waits for every record to be read.
+        let index = site.read(|site| drop(site.runner.ended()));
+        tokio::join!(index, serve(listener, routes(site.clone(), guard)), site.pokes.relay(sweep));
     })
 }
 

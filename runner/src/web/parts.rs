@@ -84,8 +84,10 @@ impl Refusal {
             Self::Malformed(_) => "That address cannot be read".to_owned(),
             Self::Missing(kind, _) => format!("No such {kind}"),
         };
-        let content = html! { h1 { (title) } p { (words(self.why())) } };
-        (self.status(), Page { title: &title, links, live: false }.around(content)).into_response()
+        let content = html! { h1 { (title) } p #refusal { (words(self.why())) } };
+        // What is missing may be on its way, as after a restart.
+        let live = matches!(self, Self::Missing(..));
+        (self.status(), Page { title: &title, links, live }.around(content)).into_response()
     }
 }
 

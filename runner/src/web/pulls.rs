@@ -65,7 +65,7 @@ fn render_list(links: Links, page: &str) -> Result<Response, Refusal> {
                         span.reason { (standing(links, repository, status, pull)) }
                     }
                 }
-                @if pulls.is_empty() { li.note { "No pull has been opened." } }
+                @if pulls.is_empty() { li.note { "This runner has seen no pull." } }
             }
             (paged.navigation(|page| links.to(&format!("pulls?page={page}"))))
         }
@@ -76,7 +76,10 @@ fn render_list(links: Links, page: &str) -> Result<Response, Refusal> {
 fn render_one(links: Links, repository: &str, given: &str) -> Result<Response, Refusal> {
     let (number, watched) = (number("pull", given)?, watched(links.runner, repository)?);
     let (repository, status) = (&watched.name, watched.status());
-    let missing = || Refusal::Missing("pull", format!("This runner has seen no pull #{number} in {}.", watched.slug));
+    let missing = || match status.default_branch {
+        Some(_) => Refusal::Missing("pull", format!("This runner has seen no pull #{number} in {}.", watched.slug)),
+        None => Refusal::Missing("pull", format!("This runner has yet to read {}.", watched.slug)),
+    };
     let pull = status.pulls.get(&number).ok_or_else(missing)?;
 
     let survey = Survey::of(links.runner);
@@ -137,6 +140,11 @@ pub fn state_beside_checks(links: Links, repository: &str, target: &Target) -> M
             p.facts { span { (mark(state(pull))) " The pull: " (standing(links, repository, &status, pull)) } }
         }
     }
+}
+
+pub fn is_of_open_pull(links: Links, repository: &str, target: &Target) -> bool {
+    let status = links.runner.watched(repository).map(RepoView::status).unwrap_or_default();
+    target.pull.and_then(|number| status.pulls.get(&number)).is_some_and(|pull| pull.is_open())
 }
 
 fn state(pull: &Pull) -> &'static str {

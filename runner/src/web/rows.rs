@@ -34,7 +34,7 @@ fn row(links: Links, check: &CheckSummary) -> Markup {
     html! {
         li.row.check data-key=(name) {
             (mark(check.status))
-            a.name href=(links.to_check(name)) {
+            a.name href=[(!check.is_elsewhere).then(|| links.to_check(name))] {
                 b { (words(&id.workflow)) }
                 @if id.attempt > 1 { span.quiet { " attempt " (id.attempt) } }
             }
@@ -56,7 +56,10 @@ pub fn chips(links: Links, checks: &[&CheckSummary], all: &str) -> Markup {
     html! {
         span.chips {
             @for check in checks.iter().take(MAX_CHIPS) {
-                a href=(links.to_check(&check.name)) { (mark(check.status)) (words(&check.id.workflow)) }
+                a href=(if check.is_elsewhere { links.to_commit(&check.repository, &check.id.target.commit) } else { links.to_check(&check.name) }) {
+                    (mark(check.status)) (words(&check.id.workflow))
+                    @if check.id.target.event.is_scheduled() { " " span.quiet { "schedule" } }
+                }
             }
             @if checks.len() > MAX_CHIPS { a href=(all) { (checks.len() - MAX_CHIPS) " more" } }
         }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
+use knotless_core::check::Status;
 use maud::{Markup, html};
 
-use super::filter::{STATUSES, Search, filled};
+use super::filter::{Search, filled};
 use super::links::Links;
 use super::paging::Paged;
 use super::parts::{Page, Refusal, words};
@@ -65,7 +66,7 @@ fn form(links: Links, search: &Search) -> Markup {
                 "Status"
                 select name="status" {
                     option value="" { "any" }
-                    @for status in STATUSES.map(|status| status.to_string()) {
+                    @for status in Status::ALL.map(|status| status.to_string()) {
                         option selected[status.eq_ignore_ascii_case(search.status.trim())] { (status) }
                     }
                 }

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use knotless_core::board::Stage;
-use knotless_core::check::{Check, Relations, Target};
+use knotless_core::check::{Check, Relations, Status, Target};
 use knotless_core::engine::BoardCheck;
 use knotless_core::time::Timestamp;
 
@@ -16,6 +16,7 @@ use crate::status::RunnerStatus;
 use crate::util;
 
 /// All of the runner's checks at one moment.
+#[derive(Clone)]
 pub struct Survey {
     /// Those that the history does not tell of, newest first.
     on_boards: Vec<CheckSummary>,
@@ -46,6 +47,25 @@ impl Survey {
         Self { on_boards, outdated, kept }
     }
 
+    /// Adds what other runners have published, in place of the checks that only wait for it here.
+    pub fn with_others(mut self, repository: &str, checks: &[Check]) -> Self {
+        let mut checks = Vec::from_iter(checks);
+        checks.sort_by_key(|check| Reverse(check.precedence()));
+        for check in checks {
+            let name = History::name(repository, &check.id);
+            if check.status != Status::Queued {
+                self.on_boards.retain(|own| own.name != name || own.status != Status::Queued);
+            }
+            if self.at(check.id.target.commit.as_str()).all(|known| known.name != name) {
+                let ended = check.status.has_ended().then(|| check.created + check.duration());
+                let summary = CheckSummary::new(name, repository, check, &Relations::default(), ended);
+                let reason = format!("on the runner {}: {}", check.runner, check.reason);
+                self.on_boards.push(CheckSummary { reason, is_elsewhere: true, ..summary });
+            }
+        }
+        self
+    }
+
     /// Those that are pending, newest first, and then the others, by when they ended.
     pub fn checks(&self) -> impl Iterator<Item = &CheckSummary> {
         self.on_boards.iter().chain(self.kept.all().filter(|check| !self.outdated.contains(&check.name)))
@@ -69,17 +89,13 @@ impl Survey {
     }
 }
 
-/// The latest of each workflow, in the order of their names.
+/// The latest of each workflow, in the order of their names. A scheduled run hides no push's, nor the other way round.
 pub fn latest_by_workflow<'a>(checks: impl IntoIterator<Item = &'a CheckSummary>) -> Vec<&'a CheckSummary> {
+    let row = |check: &'a CheckSummary| (&check.id.workflow, check.id.target.event.is_scheduled());
     let mut checks = Vec::from_iter(checks);
-    checks.sort_by_key(|check| (&check.id.workflow, Reverse((check.created, check.id.attempt))));
-    checks.dedup_by_key(|check| &check.id.workflow);
+    checks.sort_by_key(|check| (row(check), Reverse((check.created, check.id.attempt))));
+    checks.dedup_by_key(|check| row(check));
     checks
-}
-
-/// A workflow's name also means each cell of its matrix.
-pub fn is_of_workflow(check: &CheckSummary, name: &str) -> bool {
-    check.id.workflow.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with(" ("))
 }
 
 /// All that is known of one check.

@@ -86,3 +86,55 @@ fn the_command_on_a_checks_page_gives_that_checks_artifacts_and_not_another_refs
     world.host.knotless(&["artifacts", "--check", "abc"]).exits(1).stderr.says(&["no run abc", "--state-dir"]);
     world.host.knotless(&["artifacts", "--check", "../abc"]).exits(2).stderr.says(&["--check", "hexadecimal"]);
 }
+
+#[test]
+fn services_have_a_fold_of_their_own_which_opens_where_one_is_to_blame() {
+    e2e::needs!(Docker);
+    let world = World::on_docker();
+    let site = Site::start(&world, &[]);
+    let page_with = |command: &str| {
+        let service = format!(
+            "{{ image: \"{}\", command: [sh, -c, 'echo chatter; {command}'] }}",
+            world.image(e2e::Image::Busybox)
+        );
+        world.result(
+            &world.push_workflow("ci", &format!("services: {{ db: {service} }}\n{}", one_step("echo broken; false"))),
+            "ci",
+        );
+        site.get(&site.newest_check())
+    };
+
+    let page = page_with("exec sleep 600");
+    page.fold("step-1").says(&["broken"]).lacks("chatter");
+    page.fold("services").says(&["chatter"]);
+    page.body.says(&["<details open data-focus data-key=\"step-1\">"]);
+
+    page_with("exit 1").body.says(&["<details open data-focus data-key=\"services\">"]);
+}
+
+#[test]
+fn a_scheduled_run_that_passes_does_not_hide_the_pushs_failure() {
+    e2e::needs!(Program("faketime"));
+    let mut world = World::on_shell();
+    let commit = world
+        .push_workflow("ci", "on: {push: , schedule: '@daily'}\nsteps: [{run: test $KNOTLESS_RUN_EVENT = schedule}]");
+    for offset in ["+0", "+1d", "+2d"] {
+        crate::clock::set_ahead(&mut world, offset);
+        world.once(&[]);
+    }
+
+    let site = Site::start(&world, &[]);
+
+    site.wait_for_section("/", "branches", &["failure", "schedule"]);
+    assert_eq!(site.get(&format!("/commits/{commit}")).rows().len(), 2);
+}
+
+#[test]
+fn an_error_that_follows_stop_opens_its_fold() {
+    let world = World::on_shell();
+    let site = Site::start(&world, &["--cache-max", "4KiB"]);
+    let workflow = format!("stop: 'true'\n{}", one_step("head -c 99999 /dev/urandom >$KNOTLESS_RUN_OUTPUTS/noise"));
+    world.result(&world.push_workflow("ci", &workflow), "ci").is("error", &["artifacts"]);
+
+    site.get(&site.newest_check()).body.says(&["<details open data-focus data-key=\"stop\">"]);
+}

@@ -201,3 +201,20 @@ fn checks_gives_the_address_of_a_checks_page_on_a_terminal_and_in_json() {
     world.on_terminal(command.args(["checks", &world.url])).exits(0).says(&[&address]);
     world.checks_command(&[]).stdout.lacks("https://");
 }
+
+#[test]
+fn a_default_branch_that_fails_on_another_runner_is_not_shown_as_passing_or_waiting() {
+    for world in [World::on_shell().with_trust(&["ci-1", "ci-2"]), World::on_shell()] {
+        let site = Site::start(&world, &[]);
+        let _other = world.start(&["--name", "ci-2"]);
+        let pinned = |runner, script| format!("runners: {runner}\n{}", e2e::one_step(script));
+        // So that the first has heard of the second.
+        world.result(&world.push_workflow("theirs", &pinned("ci-2", "true")), "theirs");
+        world.write(".knotless/workflows/ours.yml", &pinned("ci-1", "true"));
+
+        let commit = world.push_workflow("theirs", &pinned("ci-2", "exit 3"));
+
+        site.wait_for_section("/", "branches", &["main failure", &commit[..12], "theirs", "ours"]);
+        site.wait_for_section(&format!("/commits/{commit}"), "workflows", &["on the runner ci-2", "code 3"]);
+    }
+}

@@ -125,6 +125,9 @@ fn a_link_to_a_line_opens_there_in_the_middle_of_a_long_step_that_passed() {
     browser.eval(&format!("{}.firstChild.click()", line("row 123900.")));
     browser.wait_until(&format!("$('.linked').textContent == 'row 123900.\\n' && {}", is_in_view("$('.linked')")));
     assert_eq!(browser.eval("location.search + location.hash"), format!("?line={0}#L{0}", number + 444));
+
+    browser.open(&site.address, &format!("{check}#L{number}"));
+    browser.wait_until("$('.linked')?.textContent == 'row 123456.\\n'");
 }
 
 #[test]
@@ -194,4 +197,29 @@ fn a_reader_far_down_a_log_is_told_that_the_runner_is_gone_and_then_that_it_want
     world.push("later", []);
     browser.wait_until("$('#found').innerText.includes('w0') && $('#stale').hidden");
     world.open_gate();
+}
+
+#[test]
+fn a_pulls_pages_outlast_a_restart_and_follow_its_state() {
+    use crate::pulls::{PULLS, Pulls, on_pull, ready};
+    needs!(Browser);
+    let world = ready(World::on_shell(), &on_pull("true"));
+    let pull = world.open_pull("change", &[("a", "")]);
+    world.once(PULLS).exits(0);
+    let (site, mut browser) = (Site::start(&world, PULLS), Browser::start(&world));
+    site.wait_for_section("/pulls/1", "checks", &["passed"]);
+    let check = site.newest_check();
+    browser.open(&site.address, "/pulls/1");
+
+    site.runner.kill();
+    let away = format!("{}.away", world.url);
+    std::fs::rename(&world.url, &away).unwrap();
+    let _runner = world.spawn(world.watch_command(PULLS).args(["--listen", &site.address, &world.url]));
+    browser.wait_until("$('#stale').innerText.includes('has yet to read') && $('h1').innerText.includes('Add change')");
+    std::fs::rename(&away, &world.url).unwrap();
+    browser.wait_until("$('#stale').hidden");
+
+    browser.open(&site.address, &check);
+    world.ask(["pull", "close"], &pull).exits(0);
+    browser.wait_until("$('main').innerText.includes('closed without landing')");
 }

@@ -14,7 +14,7 @@ use crate::ledger::Pulls;
 use crate::names::{RefName, RunnerName, SandboxName};
 use crate::oid::Oid;
 use crate::queue::{Batch, Entry};
-use crate::record::{Ignored, Opened, PageAddress, Profile};
+use crate::record::{Authority, Ignored, Opened, PageAddress, Profile};
 use crate::report::{Channel, Report};
 use crate::request::Action;
 use crate::state::{RepoState, Tips};
@@ -299,6 +299,7 @@ pub struct Progress {
     pub timeline: Vec<Span>,
     pub steps: Vec<StepResult>,
     pub stop: Option<Box<StepResult>>,
+    pub services_offset: Option<u64>,
     pub artifacts: Option<u64>,
     /// None of the secrets that its workflow names is granted to it.
     pub has_no_secrets: bool,
@@ -323,10 +324,19 @@ pub struct RepoStatus {
     /// The checks that are pending, or have ended and are not yet published.
     pub checks: Vec<BoardCheck>,
     pub default_branch: Option<BranchStatus>,
+    /// Unless no other has published.
+    pub others: Option<OtherRunners>,
     pub pulls: Pulls,
     pub queues: Vec<QueueStatus>,
     /// Why it cannot be read, or its records cannot be written.
     pub troubles: Vec<String>,
+}
+
+/// What it takes to read their checks.
+#[derive(Clone)]
+pub struct OtherRunners {
+    pub heads: BTreeMap<RunnerName, Oid>,
+    pub authority: Authority,
 }
 
 #[derive(Clone)]

@@ -143,6 +143,7 @@ impl Runs {
         check.timeline.extend(progress.timeline);
         check.steps = progress.steps;
         check.stop = progress.stop;
+        check.services_offset = progress.services_offset;
         check.artifacts = progress.artifacts;
         if work.rules.may_deploy {
             check.unguarded = progress.has_no_secrets

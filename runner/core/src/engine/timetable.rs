@@ -106,10 +106,13 @@ impl Timetable {
         let last = if cx.settings.once { *self.began.get_or_insert(cx.now.wall) } else { cx.now.wall };
         let mut due = Vec::new();
         for (key, entry) in &mut self.entries {
-            let time = entry
-                .latest(cx)
-                .filter(|time| *time <= last && state.schedules[key].is_due(*time) && !entry.is_running(state));
-            due.extend(time.map(|time| Firing { schedule: key.clone(), time, commit: tip.clone() }));
+            let fired = &state.schedules[key];
+            let is_taken =
+                |time| claims.firings().any(|firing| firing.schedule == *key && firing.earlier.contains(time));
+            let Some(time) = entry.latest(cx) else { continue };
+            if time <= last && fired.is_due(time) && !is_taken(&time) && !entry.is_running(state) {
+                due.push(Firing { schedule: key.clone(), time, commit: tip.clone(), earlier: fired.times().to_vec() });
+            }
         }
         if due.is_empty() {
             self.found_due = None;

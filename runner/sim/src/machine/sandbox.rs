@@ -261,6 +261,7 @@ impl World {
             reason: format!("has printed {length} bytes"),
             timeline: Vec::new(),
             stop: None,
+            services_offset: None,
             steps: Vec::new(),
             artifacts: has_artifact.then_some(1),
             has_no_secrets,

@@ -264,3 +264,17 @@ fn the_runner_that_it_names_makes_up_for_it_after_a_time_down() {
 
     assert_eq!(runs_after(&mut world, 5 * MINUTE), 1);
 }
+
+#[test]
+fn a_runner_does_not_fire_a_time_that_one_with_a_fast_clock_fired_while_it_was_down() {
+    let mut world = two();
+    world.kill(ONE);
+    world.skew_clock(TWO, 3 * 3600);
+    assert_eq!(runs_after(&mut world, 2 * HOUR), 3);
+    world.kill(TWO);
+    world.push("main", [("a", "")]);
+
+    world.start(ONE);
+
+    assert_eq!(runs_after(&mut world, 2 * HOUR + 45 * MINUTE), 3);
+}

@@ -15,6 +15,7 @@ use super::History;
 const LIST_EVERY: Duration = Duration::from_secs(60);
 
 /// What a list needs of a check.
+#[derive(Clone)]
 pub struct CheckSummary {
     /// See [`History::name`].
     pub name: String,
@@ -27,6 +28,8 @@ pub struct CheckSummary {
     pub ended: Option<Timestamp>,
     pub has_artifacts: bool,
     pub relations: Relations,
+    /// It is another runner's, and has no page here.
+    pub is_elsewhere: bool,
 }
 
 #[derive(Clone, Default)]
@@ -54,6 +57,7 @@ impl CheckSummary {
             ended,
             has_artifacts: check.artifacts.is_some(),
             relations: relations.clone(),
+            is_elsewhere: false,
         }
     }
 

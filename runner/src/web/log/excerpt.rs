@@ -105,10 +105,13 @@ impl<'a> Excerpt<'a> {
         }
 
         let tail = self.log.read(end - MAX_LINE / 2..end)?;
-        let is_redrawn = Filter::default().for_terminal(&tail, false).trim_end_matches(['\r', '\n']).contains('\r');
+        let head = self.log.read(start..start + MAX_LINE / 2)?;
+        let is_redrawn =
+            |part| Filter::default().for_terminal(part, false).trim_end_matches(['\r', '\n']).contains('\r');
         Ok(html! {
-            @if !is_redrawn {
-                (painter.paint(&self.log.read(start..start + MAX_LINE / 2)?))
+            @if !is_redrawn(&tail) {
+                // Or it is an old drawing.
+                @if !is_redrawn(&head) { (painter.paint(&head)) }
                 a.cut href=(whole()) { (show_size(end - start - MAX_LINE)) " more of this line" }
             }
             (painter.paint(&tail))
@@ -171,5 +174,6 @@ mod tests {
 
         assert!(rendered(&format!("{bar}\r\n")).ends_with("</a>20000 done\n</span>"));
         assert!(!rendered(&bar).contains("more of this line"));
+        assert!(!rendered(&format!("{bar}\r{}\n", "z".repeat(20_000))).contains("done"));
     }
 }
