@@ -273,8 +273,9 @@ fn an_admin_who_cannot_grant_the_reading_of_logs_still_gets_a_token() {
     let verbs = ["create", "get", "list", "watch", "patch", "delete"];
     let rules = json!({ "rules": [{ "apiGroups": ["*"], "resources": held, "verbs": verbs }] });
     world.kubectl(&["patch", "role", "boss", "--type=merge", "-p", &rules.to_string()]);
+    world.kubectl(&["delete", "role", "knotless-run"]);
 
-    e2e::wait_until("the warning", || refresh_as(&world, &admin, &["--force"]).exits(0).stderr.has(&["pods/log"]));
+    refresh_as(&world, &admin, &["--force"]).exits(0).stderr.says(&["pods/log"]);
 
     assert!(scoped(&world).is_accepted());
 }

@@ -215,6 +215,6 @@ fn a_default_branch_that_fails_on_another_runner_is_not_shown_as_passing_or_wait
         let commit = world.push_workflow("theirs", &pinned("ci-2", "exit 3"));
 
         site.wait_for_section("/", "branches", &["main failure", &commit[..12], "theirs", "ours"]);
-        site.wait_for_section(&format!("/commits/{commit}"), "workflows", &["on the runner ci-2", "code 3"]);
+        site.get(&format!("/commits/{commit}")).words().says(&["on the runner ci-2", "code 3"]);
     }
 }

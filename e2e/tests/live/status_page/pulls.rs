@@ -43,5 +43,5 @@ fn a_batch_names_its_pulls_and_each_pull_has_its_checks_and_its_batch() {
     assert_eq!(site.get(&pull.rows()[1]).link("#2"), "/pulls/2?repository=acme%2Fapp");
     assert_eq!(site.get("/checks?pull=1").rows().len(), 2);
     // It landed in the middle of the batch, so no check is of its own commit.
-    site.get(&pull.link(&first[..12])).words().says(&["Add one", "#1 Add one landed", "no check of this commit"]);
+    site.get(&pull.link(&first[..12])).words().says(&["Add one", "#1 Add one landed", "It has no check"]);
 }
