@@ -97,7 +97,9 @@ pub(crate) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) 
     let word: String = word.chars().take(60).flat_map(char::to_lowercase).collect();
     let distances = known.into_iter().map(|other| (strsim::damerau_levenshtein(&word, &other.to_lowercase()), other));
     let is_close = |(distance, other): &(usize, &str)| *distance <= (other.len().min(word.len()) / 3).min(2);
-    distances.filter(is_close).min_by_key(|(distance, _)| *distance).map(|(_, other)| other)
+    // `step` is as near to `stop` as to `steps`.
+    let rank = |(distance, other): &(usize, &str)| (*distance, !other.starts_with(&word));
+    distances.filter(is_close).min_by_key(rank).map(|(_, other)| other)
 }
 
 /// The message for a key that is not one of `known`.

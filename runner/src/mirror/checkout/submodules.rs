@@ -19,6 +19,8 @@ use super::listing::Files;
 use super::{MirrorCheckout, Part, Supply, failed, lay_out, make_room, not_fetched};
 use crate::disk::Disk;
 use crate::git::{Call, Git, Listing};
+use crate::mirror::is_code;
+use crate::util;
 
 /// Nested ones included.
 const MAX_SUBMODULES: usize = 256;
@@ -152,7 +154,7 @@ impl Wanted<'_> {
             match laid_out {
                 Err(cause) if !is_second && mirror.is_to_blame(generation, &self.commit, &cause.to_string()).await => {
                     is_second = true;
-                    crate::util::remove_tree(&self.parent.tree.join(&self.module.path));
+                    util::remove_tree(&self.parent.tree.join(&self.module.path));
                 }
                 other => return other,
             }
@@ -168,7 +170,7 @@ impl Wanted<'_> {
         let git = Git { dir, interactive: false };
         git.call(["cat-file", "-e", self.commit.as_str()]).bytes().await.map_err(|_| absent())?;
         let mut refs = git.show_refs(&[]).await?;
-        refs.retain(super::super::is_code);
+        refs.retain(is_code);
         Ok(self.source(git, Arc::new(refs), Supply::Folder(folder)))
     }
 
